@@ -1,0 +1,53 @@
+/** @file
+ * Device handles: a context, a quota and a cache on one GPU.
+ */
+#ifndef BERTH_DEVICE_H
+#define BERTH_DEVICE_H
+
+#include <berth/status.h>
+
+/** Opens a GPU, and touches no other. @p options may be NULL.
+ *
+ * Opening a GPU twice gives independent handles. A quota with no room for the context gives
+ * ::BERTH_ERROR_QUOTA_EXCEEDED and leaves no context behind.
+ */
+BERTH_API berth_status berth_device_open(int ordinal, const berth_options *options,
+                                         berth_device **out);
+
+/** Opens the GPU of the caller's `CUcontext`, in that context. @p options may be NULL.
+ *
+ * berth keeps a primary context, or one of its own, alive. Any other must outlive the handle.
+ */
+BERTH_API berth_status berth_device_open_context(void *cu_context, const berth_options *options,
+                                                 berth_device **out);
+
+/** Adds a reference. NULL is ignored. */
+BERTH_API void berth_device_retain(berth_device *device);
+
+/** Drops a reference. NULL is ignored.
+ *
+ * The last one returns all of the handle's memory, which may wait for the GPU, and its hold on the
+ * context, which it never resets. Pointers still live are reported to the log callback.
+ */
+BERTH_API void berth_device_release(berth_device *device);
+
+/** The GPU's ordinal; -1 for NULL. */
+BERTH_API int berth_device_ordinal(const berth_device *device);
+
+/** The handle's `CUcontext`, borrowed; NULL for NULL. */
+BERTH_API void *berth_device_context(const berth_device *device);
+
+/** Makes the handle's context current on this thread, for the caller's own CUDA code. Nests. */
+BERTH_API berth_status berth_device_enter(berth_device *device);
+
+/** Undoes this thread's innermost berth_device_enter(), which must be for the same context. */
+BERTH_API berth_status berth_device_leave(berth_device *device);
+
+/** Waits for all work in the handle's context.
+ *
+ * That would invalidate a graph capture, so it gives ::BERTH_ERROR_UNSUPPORTED while one of the
+ * handle's streams is capturing.
+ */
+BERTH_API berth_status berth_device_synchronize(berth_device *device);
+
+#endif

@@ -1,0 +1,71 @@
+/** @file
+ * The caching allocator.
+ *
+ * A block belongs to the stream it was allocated on: work queued there may use it at once, and it
+ * may be freed while that work is still running. Work on any other stream must be ordered after the
+ * allocation by the caller, and declared with berth_record_use() before the free.
+ *
+ * Allocating on a stream that is capturing a graph gives ::BERTH_ERROR_UNSUPPORTED and leaves the
+ * capture intact.
+ */
+#ifndef BERTH_MEMORY_H
+#define BERTH_MEMORY_H
+
+#include <berth/status.h>
+
+/** Allocates a block, aligned to 256 bytes. Zero bytes succeed with a null pointer.
+ *
+ * A refusal is ::BERTH_ERROR_QUOTA_EXCEEDED or ::BERTH_ERROR_OUT_OF_MEMORY, and
+ * berth_last_refusal() has its figures. The pointer holds no reference to the device or the stream.
+ */
+BERTH_API berth_status berth_malloc(berth_device *device, size_t bytes, berth_stream *stream,
+                                    berth_ptr *out);
+
+/** Allocates as much as can be had between @p least and @p most bytes, as for a workspace.
+ *
+ * The pressure callbacks run only if even @p least would be refused.
+ */
+BERTH_API berth_status berth_malloc_up_to(berth_device *device, size_t least, size_t most,
+                                          berth_stream *stream, berth_ptr *out, size_t *granted);
+
+/** Frees a block, after the work queued so far on its stream and on those recorded for it.
+ *
+ * It never waits for the GPU. Null is ignored. A foreign or interior pointer, or a second free
+ * before the address is handed out again, is an error and harms nothing.
+ */
+BERTH_API berth_status berth_free(berth_device *device, berth_ptr ptr);
+
+/** Declares that work on @p stream uses the block that starts at @p ptr. Null is ignored.
+ *
+ * That covers the work queued until the block is freed, or the stream released if that is sooner.
+ */
+BERTH_API berth_status berth_record_use(berth_device *device, berth_ptr ptr, berth_stream *stream);
+
+/** berth_malloc() for allocator hooks, which get raw streams and never learn of their end.
+ *
+ * The stream must outlive the block, and no more.
+ */
+BERTH_API berth_status berth_malloc_native(berth_device *device, size_t bytes, void *cu_stream,
+                                           berth_ptr *out);
+
+/** berth_record_use() for a raw stream, which must outlive the block. */
+BERTH_API berth_status berth_record_use_native(berth_device *device, berth_ptr ptr,
+                                               void *cu_stream);
+
+/** Returns idle memory to the driver until at most @p keep bytes are cached, or none is left that
+ * can go. It may wait for the GPU. */
+BERTH_API berth_status berth_device_trim(berth_device *device, size_t keep);
+
+/** Finds the handle that allocated the live block which @p ptr points into.
+ *
+ * The caller releases the result. Any other address is ::BERTH_ERROR_INVALID_ARGUMENT.
+ */
+BERTH_API berth_status berth_pointer_owner(berth_ptr ptr, berth_device **out);
+
+/** Checks the allocator's records against each other, in time proportional to what it holds.
+ *
+ * For stress tests. ::BERTH_ERROR_SYSTEM means that host memory was corrupted.
+ */
+BERTH_API berth_status berth_device_check(berth_device *device);
+
+#endif

@@ -1,0 +1,29 @@
+/** @file
+ * Pressure callbacks: a last chance to free memory, such as by running a garbage collector.
+ */
+#ifndef BERTH_PRESSURE_H
+#define BERTH_PRESSURE_H
+
+#include <berth/status.h>
+
+/** Called before a request for @p bytes is refused: on its thread, with no lock held, and never
+ * recursively. It may call any berth function.
+ *
+ * All of a device's callbacks run, oldest first. If any returns nonzero, the request is tried
+ * again. @p attempt counts these rounds from 0, and there are at most three.
+ */
+typedef int (*berth_pressure_fn)(berth_device *device, size_t bytes, int attempt, void *user);
+
+/** Adds a callback. @p destroy and @p id may be NULL.
+ *
+ * `destroy(user)` runs once no call can follow: after the callback's removal or the device's last
+ * release. It does not run if this call fails.
+ */
+BERTH_API berth_status berth_device_add_pressure(berth_device *device, berth_pressure_fn fn,
+                                                 void *user, void (*destroy)(void *user),
+                                                 uint64_t *id);
+
+/** Removes a callback, even from inside itself. Calls under way are not waited for. */
+BERTH_API berth_status berth_device_remove_pressure(berth_device *device, uint64_t id);
+
+#endif

@@ -1,0 +1,52 @@
+/** @file
+ * Streams.
+ *
+ * Where a call implies a device, a NULL ::berth_stream means its default stream, and a stream of
+ * any handle on the same context will do. One from another context is
+ * ::BERTH_ERROR_DEVICE_MISMATCH.
+ *
+ * A `cu_stream` is a `CUstream` or `cudaStream_t`. NULL and `CU_STREAM_LEGACY` mean the legacy
+ * stream of the device's context, and `CU_STREAM_PER_THREAD` the calling thread's stream there.
+ */
+#ifndef BERTH_STREAM_H
+#define BERTH_STREAM_H
+
+#include <berth/status.h>
+
+/** The device's default stream, borrowed. It is ordered with CUDA's legacy stream. */
+BERTH_API berth_stream *berth_device_stream(berth_device *device);
+
+/** Finds the GPU and the `CUcontext` of a CUDA stream. Either output may be NULL.
+ *
+ * The legacy and per-thread streams are located in the thread's current context.
+ */
+BERTH_API berth_status berth_stream_locate(void *cu_stream, int *ordinal, void **cu_context);
+
+/** Creates a non-blocking stream. It takes GPU memory, so the quota can refuse it. */
+BERTH_API berth_status berth_stream_create(berth_device *device, berth_stream **out);
+
+/** Wraps the caller's stream, which must outlive the wrapper.
+ *
+ * Wrapping a stream again finds the cache that it had.
+ */
+BERTH_API berth_status berth_stream_wrap(berth_device *device, void *cu_stream, berth_stream **out);
+
+/** The `CUstream`, borrowed; NULL for NULL. */
+BERTH_API void *berth_stream_native(const berth_stream *stream);
+
+/** The handle that the stream was made on, borrowed; NULL for NULL. */
+BERTH_API berth_device *berth_stream_device(const berth_stream *stream);
+
+/** Waits for the stream's work. ::BERTH_ERROR_UNSUPPORTED while it is capturing. */
+BERTH_API berth_status berth_stream_synchronize(berth_stream *stream);
+
+/** Adds a reference. NULL is ignored. */
+BERTH_API void berth_stream_retain(berth_stream *stream);
+
+/** Drops a reference, without waiting for the stream's work. NULL is ignored.
+ *
+ * Blocks allocated on the stream stay valid, and its idle cache passes to other streams.
+ */
+BERTH_API void berth_stream_release(berth_stream *stream);
+
+#endif

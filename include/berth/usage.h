@@ -1,0 +1,58 @@
+/** @file
+ * Where a device's memory stands. Sizes are in bytes.
+ *
+ * These structs may grow at the end, so each travels with its size: pass `sizeof *out`.
+ */
+#ifndef BERTH_USAGE_H
+#define BERTH_USAGE_H
+
+#include <berth/status.h>
+
+/** Bits of berth_usage::flags. */
+enum berth_usage_flags {
+    BERTH_USAGE_OVERHEAD_ESTIMATED = 1, /**< NVML could not measure the overhead. */
+};
+
+/** A device's memory. The quota bounds `overhead + held`. */
+typedef struct berth_usage {
+    uint64_t quota;     /**< `UINT64_MAX` for none. */
+    uint64_t overhead;  /**< What else this process has on the GPU: context, other libraries. */
+    uint64_t held;      /**< Taken from the driver by this handle, cache included. */
+    uint64_t in_use;    /**< Handed out and not freed, rounding included. */
+    uint64_t peak;      /**< The most that `overhead + held` has been. */
+    uint64_t available; /**< The largest request that would be granted now. */
+    uint64_t flags;     /**< See ::berth_usage_flags. */
+} berth_usage;
+
+/** Measures the overhead afresh and sums up the caches. */
+BERTH_API berth_status berth_device_usage(berth_device *device, berth_usage *out, size_t out_size);
+
+/** What a device has done since it was opened. */
+typedef struct berth_counters {
+    uint64_t driver_allocations; /**< Calls of `cuMemAlloc` for segments. */
+    uint64_t driver_frees;       /**< Calls of `cuMemFree` for segments. */
+    uint64_t peak_held;          /**< The most that berth_usage::held has been. */
+    uint64_t refusals;           /**< Requests that were refused. */
+} berth_counters;
+
+/** Reads a device's counters. */
+BERTH_API berth_status berth_device_counters(berth_device *device, berth_counters *out,
+                                             size_t out_size);
+
+/** The figures behind a refusal, as they stood at that moment. */
+typedef struct berth_refusal {
+    int32_t status;     /**< The ::berth_status returned; ::BERTH_OK if there was no refusal. */
+    int32_t ordinal;    /**< The GPU. */
+    uint64_t requested; /**< What was asked for, or what the stream or context would take. */
+    uint64_t quota;     /**< As berth_usage::quota. */
+    uint64_t overhead;  /**< As berth_usage::overhead. */
+    uint64_t held;      /**< As berth_usage::held. */
+    uint64_t in_use;    /**< As berth_usage::in_use. */
+    uint64_t available; /**< As berth_usage::available. */
+    uint64_t flags;     /**< As berth_usage::flags. */
+} berth_refusal;
+
+/** Reads this thread's last refusal of GPU memory. Successes and other failures leave it alone. */
+BERTH_API berth_status berth_last_refusal(berth_refusal *out, size_t out_size);
+
+#endif

@@ -1,0 +1,22 @@
+/* CUDA does not survive fork(), and neither does a lock that another thread held. So every public
+ * call that needs either asks is_forked() before it touches them. */
+#ifndef BASE_FORK_H
+#define BASE_FORK_H
+
+#include "base/status.h"
+
+extern HIDDEN bool forked_after_cuda; /* written only while a child has one thread */
+
+static inline bool is_forked(void)
+{
+    return unlikely(forked_after_cuda);
+}
+
+/* From now on, children of this process count as forked. */
+void fork_watch(void);
+
+#define fail_forked()                                                                              \
+    fail(BERTH_ERROR_FORKED, "this process was forked after CUDA started, and cannot use it; "     \
+                             "fork before the first call that needs a GPU, or exec a new program")
+
+#endif

@@ -1,0 +1,18 @@
+/* All of the library's host memory comes through here. */
+#ifndef BASE_HOST_H
+#define BASE_HOST_H
+
+#include <stddef.h>
+
+/* Zeroed. A big allocation takes real memory only where it is touched. */
+void *host_allocate(size_t bytes);
+
+/* Zeroed, and sharing no cache line with anything else. */
+void *host_allocate_isolated(size_t bytes);
+
+/* As realloc(): the new part is not zeroed, and a failure keeps the old memory. */
+void *host_resize(void *memory, size_t bytes);
+
+void host_free(void *memory);
+
+#endif

@@ -1,0 +1,12 @@
+/* Messages for the log callback. */
+#ifndef BASE_LOG_H
+#define BASE_LOG_H
+
+#include "base/compiler.h"
+
+#include <berth/log.h>
+
+/* Runs the user's code, so no lock may be held. */
+PRINTF_LIKE(2) void log_message(berth_log_level level, const char *format, ...);
+
+#endif

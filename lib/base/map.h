@@ -1,0 +1,29 @@
+/* A hash table from any 64-bit key to a nonzero value. Zeroed memory is an empty map. */
+#ifndef BASE_MAP_H
+#define BASE_MAP_H
+
+#include "base/compiler.h"
+
+struct map_entry {
+    uint64_t key;
+    uint64_t value; /* 0: the slot is empty */
+};
+
+struct map {
+    struct map_entry *entries;
+    size_t capacity; /* 0 or a power of two, at least twice the count */
+    size_t count;
+};
+
+/* 0 if the key is absent. */
+uint64_t map_get(const struct map *map, uint64_t key);
+
+/* Adds or replaces. False, with nothing changed, if the host is out of memory. */
+bool map_put(struct map *map, uint64_t key, uint64_t value);
+
+/* Returns the value that was removed, or 0. */
+uint64_t map_remove(struct map *map, uint64_t key);
+
+void map_clear(struct map *map);
+
+#endif

@@ -1,0 +1,189 @@
+/* The table of options, and setting one of them. */
+#include "base/options.h"
+
+#include "base/host.h"
+#include "base/status.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+/* Stores the value and returns NULL, or changes nothing and returns why it is bad. */
+typedef const char *setter(berth_options *options, const char *value);
+
+static const char *set_limit(struct size *limit, const char *value)
+{
+    if (strcasecmp(value, "none") != 0)
+        return size_parse(value, limit);
+    *limit = (struct size){.amount = UNLIMITED};
+    return NULL;
+}
+
+static const char *set_switch(bool *field, const char *value, const char *off, const char *on)
+{
+    if (strcasecmp(value, off) != 0 && strcasecmp(value, on) != 0)
+        return "it is not one of the choices";
+    *field = strcasecmp(value, on) == 0;
+    return NULL;
+}
+
+static const char *set_quota(berth_options *options, const char *value)
+{
+    return set_limit(&options->quota, value);
+}
+
+static const char *set_overhead(berth_options *options, const char *value)
+{
+    if (strcasecmp(value, "auto") != 0)
+        return size_parse(strcasecmp(value, "none") == 0 ? "0" : value, &options->overhead);
+    options->overhead = (struct size){.amount = OVERHEAD_AUTO};
+    return NULL;
+}
+
+static const char *set_context(berth_options *options, const char *value)
+{
+    return set_switch(&options->private_context, value, "primary", "private");
+}
+
+static const char *set_lean(berth_options *options, const char *value)
+{
+    return set_switch(&options->lean, value, "false", "true");
+}
+
+static const char *set_backing(berth_options *options, const char *value)
+{
+    (void)options;
+    return strcasecmp(value, "segments") == 0 ? NULL : "there is no such backing";
+}
+
+static const char *set_max_cache(berth_options *options, const char *value)
+{
+    return set_limit(&options->max_cache, value);
+}
+
+static const char *set_trace(berth_options *options, const char *value)
+{
+    if (strlen(value) >= sizeof options->trace)
+        return "it is too long";
+    snprintf(options->trace, sizeof options->trace, "%s",
+             strcasecmp(value, "none") == 0 ? "" : value);
+    return NULL;
+}
+
+static const struct option {
+    berth_option_info info;
+    setter *set;
+    bool takes_size;
+} table[] = {
+    {{"quota", "a size, or none", "none", "The most GPU memory to have, overhead included"},
+     set_quota,
+     true},
+    {{"overhead", "auto, none, or a size", "auto",
+      "What the quota counts besides this handle's own memory"},
+     set_overhead,
+     true},
+    {{"context", "primary or private", "primary",
+      "Share the context of cudart and PyTorch, or create one"},
+     set_context,
+     false},
+    {{"lean", "true or false", "false",
+      "Give the context's stack reserve back; unsafe for recursive kernels"},
+     set_lean,
+     false},
+    {{"backing", "segments", "segments", "Where memory comes from: cuMemAlloc segments"},
+     set_backing,
+     false},
+    {{"max_cache", "a size, or none", "none", "The most idle memory to keep when growing"},
+     set_max_cache,
+     true},
+    {{"trace", "a path, or none", "none", "A file that records every request, for berth replay"},
+     set_trace,
+     false},
+};
+
+static const struct option *find_option(const char *key)
+{
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        if (strcmp(table[i].info.key, key) == 0)
+            return &table[i];
+    return NULL;
+}
+
+static berth_status fail_unknown_key(const char *key)
+{
+    char keys[256];
+    int length = 0;
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        length += snprintf(keys + length, sizeof keys - (size_t)length, "%s%s", i ? ", " : "",
+                           table[i].info.key);
+    return fail(BERTH_ERROR_INVALID_ARGUMENT, "unknown option '%.64s'; the options are %s", key,
+                keys);
+}
+
+void options_init(berth_options *options)
+{
+    memset(options, 0, sizeof *options);
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        table[i].set(options, table[i].info.default_value);
+}
+
+bool option_takes_size(const char *key)
+{
+    const struct option *option = find_option(key);
+    return option && option->takes_size;
+}
+
+const berth_option_info *berth_options_describe(int index)
+{
+    return index >= 0 && (size_t)index < COUNT_OF(table) ? &table[index].info : NULL;
+}
+
+berth_status berth_options_create(const char *text, berth_options **out)
+{
+    if (!out)
+        return fail_null("out");
+    *out = NULL;
+    berth_options *options = host_allocate(sizeof *options);
+    if (!options)
+        return fail_host_memory();
+    options_init(options);
+
+    berth_status status = berth_options_parse(options, text);
+    if (status == BERTH_OK)
+        *out = options;
+    else
+        host_free(options);
+    return status;
+}
+
+berth_status berth_options_set(berth_options *options, const char *key, const char *value)
+{
+    if (!options || !key || !value)
+        return fail_null("options, key and value");
+    const struct option *option = find_option(key);
+    if (!option)
+        return fail_unknown_key(key);
+    const char *problem = *value ? option->set(options, value) : "it is empty";
+    if (!problem)
+        return BERTH_OK;
+    return fail(BERTH_ERROR_INVALID_ARGUMENT, "bad value '%.64s' for option '%s': %s. It takes %s%s",
+                value, key, problem, option->info.values,
+                option->takes_size ? "; sizes look like 512MiB, 1.5GiB, 6GB or 25%" : "");
+}
+
+berth_status berth_options_set_size(berth_options *options, const char *key, uint64_t bytes)
+{
+    if (!options || !key)
+        return fail_null("options and key");
+    if (find_option(key) && !option_takes_size(key))
+        return fail(BERTH_ERROR_INVALID_ARGUMENT, "option '%s' does not take a size", key);
+    char value[24];
+    snprintf(value, sizeof value, "%" PRIu64, bytes);
+    return berth_options_set(options, key, value);
+}
+
+void berth_options_destroy(berth_options *options)
+{
+    host_free(options);
+}

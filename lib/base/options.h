@@ -1,0 +1,27 @@
+/* The options, as the rest of the library reads them. */
+#ifndef BASE_OPTIONS_H
+#define BASE_OPTIONS_H
+
+#include "base/size.h"
+
+#include <berth/options.h>
+#include <limits.h>
+
+/* The amount of `overhead=auto`. Like UNLIMITED, it is beyond any size that can be written. */
+#define OVERHEAD_AUTO (UINT64_MAX - 1)
+
+struct berth_options {
+    struct size quota;
+    struct size overhead;
+    struct size max_cache;
+    bool private_context;
+    bool lean;
+    char trace[PATH_MAX]; /* empty for none */
+};
+
+void options_init(berth_options *options);
+
+/* Whether the key is known and takes a size. */
+bool option_takes_size(const char *key);
+
+#endif

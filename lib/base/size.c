@@ -1,0 +1,116 @@
+/* No floating point here: it would lose bytes, and take its decimal mark from the locale. */
+#include "base/size.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define WHOLE_SHARE UINT64_C(1000000000)
+
+__extension__ typedef unsigned __int128 wide;
+
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+/* Returns the end of the digits, or NULL if there are none or they overflow. */
+static const char *read_digits(const char *text, uint64_t *out)
+{
+    if (!is_digit(*text))
+        return NULL;
+    for (*out = 0; is_digit(*text); text++)
+        if (__builtin_mul_overflow(*out, 10, out) || __builtin_add_overflow(*out, *text - '0', out))
+            return NULL;
+    return text;
+}
+
+bool number_parse(const char *text, uint64_t *out)
+{
+    const char *end = read_digits(text, out);
+    return end && !*end;
+}
+
+/* The bytes in one of a unit, or 0 if it is none. */
+static uint64_t unit_bytes(const char *unit)
+{
+    if (!*unit || strcasecmp(unit, "b") == 0)
+        return 1;
+    static const char prefixes[] = "kKmMgGtTpP";
+    const char *prefix = strchr(prefixes, *unit);
+    const char *rest = unit + 1;
+    bool decimal = strcasecmp(rest, "b") == 0;
+    bool binary = !*rest || strcasecmp(rest, "i") == 0 || strcasecmp(rest, "ib") == 0;
+    if (!prefix || !(decimal || binary))
+        return 0;
+
+    uint64_t bytes = 1;
+    for (ptrdiff_t power = (prefix - prefixes) / 2; power >= 0; power--)
+        bytes *= decimal ? 1000 : 1024;
+    return bytes;
+}
+
+const char *size_parse(const char *text, struct size *out)
+{
+    if (*text == '-')
+        return "it is negative";
+    if (!is_digit(*text))
+        return "it does not start with a digit";
+    uint64_t whole = 0;
+    text = read_digits(text, &whole);
+    if (!text)
+        return "it is too large";
+
+    uint64_t numerator = 0;
+    uint64_t denominator = 1;
+    if (text[0] == '.' && is_digit(text[1])) {
+        for (text++; is_digit(*text); text++) {
+            if (denominator > UINT64_MAX / 10)
+                continue; /* worth less than a byte in any unit */
+            numerator = 10 * numerator + (uint64_t)(*text - '0');
+            denominator *= 10;
+        }
+    }
+    if (*text == ',')
+        return "a comma is ambiguous: use a point for fractions, and no thousands separator";
+
+    text += strspn(text, " \t");
+    bool is_share = strcmp(text, "%") == 0;
+    uint64_t unit = is_share ? WHOLE_SHARE / 100 : unit_bytes(text);
+    if (!unit)
+        return "its unit is unknown";
+    if (unit == 1 && denominator > 1)
+        return "a fraction needs a unit";
+
+    wide amount = (wide)whole * unit + (wide)numerator * unit / denominator;
+    if (amount > (is_share ? WHOLE_SHARE : INT64_MAX))
+        return is_share ? "it is over 100%" : "it is too large";
+    *out = (struct size){(uint64_t)amount, is_share};
+    return NULL;
+}
+
+uint64_t size_resolve(struct size size, uint64_t total)
+{
+    return size.is_share ? (uint64_t)((wide)total * size.amount / WHOLE_SHARE) : size.amount;
+}
+
+struct size_text size_format(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+
+    /* Up to five digits, so that the figures of most refusals share a unit and can be added. */
+    unsigned power = 0;
+    while (bytes >> (10 * power) >= (power == 2 ? 100000 : 1024))
+        power++;
+    uint64_t unit = UINT64_C(1) << (10 * power);
+    uint64_t whole = bytes / unit;
+
+    struct size_text result;
+    if (bytes % unit == 0)
+        snprintf(result.text, sizeof result.text, "%" PRIu64 " %s", whole, units[power]);
+    else
+        snprintf(result.text, sizeof result.text, "%" PRIu64 ".%02u %s", whole,
+                 (unsigned)((wide)(bytes % unit) * 100 / unit), units[power]);
+    return result;
+}

@@ -1,0 +1,35 @@
+/* Sizes as people write and read them. */
+#ifndef BASE_SIZE_H
+#define BASE_SIZE_H
+
+#include "base/compiler.h"
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+#define UNLIMITED UINT64_MAX
+
+/* A number of bytes, or a share of a total that is known only later. */
+struct size {
+    uint64_t amount;
+    bool is_share; /* amount counts billionths of the total */
+};
+
+/* Returns NULL, or else why the text is no size. */
+const char *size_parse(const char *text, struct size *out);
+
+uint64_t size_resolve(struct size size, uint64_t total);
+
+struct size_text {
+    char text[32];
+};
+
+struct size_text size_format(uint64_t bytes);
+
+/* "1.50 GiB", valid until the end of the calling statement. */
+#define SIZE_TEXT(bytes) (size_format(bytes).text)
+
+/* Reads decimal digits and nothing else. False if there are none, or too many. */
+bool number_parse(const char *text, uint64_t *out);
+
+#endif

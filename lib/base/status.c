@@ -1,0 +1,61 @@
+#include "base/status.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char last_error[1024];
+
+const char *berth_version(void)
+{
+    return BERTH_VERSION;
+}
+
+const char *berth_status_name(berth_status status)
+{
+#define NAME(enumerator)                                                                           \
+    case enumerator:                                                                               \
+        return #enumerator
+    switch (status) {
+        NAME(BERTH_OK);
+        NAME(BERTH_ERROR_INVALID_ARGUMENT);
+        NAME(BERTH_ERROR_NO_DRIVER);
+        NAME(BERTH_ERROR_NO_DEVICE);
+        NAME(BERTH_ERROR_QUOTA_EXCEEDED);
+        NAME(BERTH_ERROR_OUT_OF_MEMORY);
+        NAME(BERTH_ERROR_DEVICE_MISMATCH);
+        NAME(BERTH_ERROR_PEER_UNAVAILABLE);
+        NAME(BERTH_ERROR_CONTEXT_LOST);
+        NAME(BERTH_ERROR_FORKED);
+        NAME(BERTH_ERROR_UNSUPPORTED);
+        NAME(BERTH_ERROR_DRIVER);
+        NAME(BERTH_ERROR_SYSTEM);
+    }
+#undef NAME
+    return "BERTH_UNKNOWN_STATUS";
+}
+
+const char *berth_last_error(void)
+{
+    return last_error;
+}
+
+void set_last_error(const char *format, ...)
+{
+    char message[sizeof last_error]; /* an argument may be the previous message */
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    memcpy(last_error, message, strlen(message) + 1);
+}
+
+berth_status export_struct(const void *value, size_t size, void *out, size_t out_size)
+{
+    if (!out || out_size == 0)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "out must point to the struct to fill, and out_size must be its size");
+    memset(out, 0, out_size);
+    memcpy(out, value, smaller(size, out_size));
+    return BERTH_OK;
+}

@@ -1,0 +1,27 @@
+/* Failing with a message.
+ *
+ * A success must leave berth_last_error() alone, so only a failure that will reach the caller goes
+ * through fail(). Steps that can be retried or skipped return a bool or a CUresult instead. */
+#ifndef BASE_STATUS_H
+#define BASE_STATUS_H
+
+#include "base/compiler.h"
+
+#include <berth/status.h>
+
+COLD PRINTF_LIKE(1) void set_last_error(const char *format, ...);
+
+/* Sets this thread's message, and evaluates to `status`. */
+#define fail(status, ...) (set_last_error(__VA_ARGS__), (berth_status)(status))
+
+/* `arguments` names those of the calling function that may not be NULL. */
+#define fail_null(arguments)                                                                       \
+    fail(BERTH_ERROR_INVALID_ARGUMENT, "%s: %s must not be NULL", __func__, arguments)
+
+#define fail_host_memory()                                                                         \
+    fail(BERTH_ERROR_OUT_OF_MEMORY, "the host has no memory left for berth's own records")
+
+/* Copies a struct to a caller who may know a shorter or a longer version of it. */
+berth_status export_struct(const void *value, size_t size, void *out, size_t out_size);
+
+#endif

@@ -1,0 +1,139 @@
+#include "context/context.h"
+
+#include "base/host.h"
+#include "context/timeline.h"
+#include "quota/overhead.h"
+
+static void set_estimate(struct context *context, uint64_t bytes)
+{
+    context->gpu->estimated += bytes - context->estimate;
+    context->estimate = bytes;
+}
+
+static void update_estimate(struct context *context)
+{
+    set_estimate(context,
+                 overhead_estimate_context(context->gpu, context->lean, context->most_streams));
+}
+
+static void drop_hold(const struct gpu *gpu, CUcontext handle, enum context_kind kind)
+{
+    if (kind == CONTEXT_PRIMARY)
+        cu.DevicePrimaryCtxRelease(gpu->device);
+    else if (kind == CONTEXT_PRIVATE)
+        cu.CtxDestroy(handle);
+}
+
+static struct context *find_context(const struct gpu *gpu, unsigned long long id)
+{
+    LIST_FOR_EACH (context, context, &gpu->contexts)
+        if (context->id == id)
+            return context;
+    return NULL;
+}
+
+/* Takes over the hold that `kind` implies, even when it fails. */
+static berth_status adopt(struct gpu *gpu, CUcontext handle, enum context_kind kind,
+                          struct context **out)
+{
+    unsigned long long id = 0;
+    CUresult result = cu.CtxGetId(handle, &id);
+    if (result != CUDA_SUCCESS) {
+        drop_hold(gpu, handle, kind);
+        return fail_driver(result, "identifying the context");
+    }
+    struct context *context = find_context(gpu, id);
+    if (context) {
+        drop_hold(gpu, handle, kind);
+        context->references++;
+        *out = context;
+        return BERTH_OK;
+    }
+    context = host_allocate_isolated(sizeof *context);
+    if (!context) {
+        drop_hold(gpu, handle, kind);
+        return fail_host_memory();
+    }
+
+    *context =
+        (struct context){.handle = handle, .id = id, .kind = kind, .gpu = gpu, .references = 1};
+    pthread_mutex_init(&context->timelines_lock, NULL);
+    list_init(&context->timelines);
+    list_append(&gpu->contexts, &context->link);
+    gpu->primary_holds += kind == CONTEXT_PRIMARY;
+    update_estimate(context);
+    *out = context;
+    return BERTH_OK;
+}
+
+berth_status context_open_primary(struct gpu *gpu, struct context **out)
+{
+    CUcontext handle = NULL;
+    CUresult result = cu.DevicePrimaryCtxRetain(&handle, gpu->device);
+    if (result != CUDA_SUCCESS)
+        return fail_driver(result, "retaining the primary context");
+    return adopt(gpu, handle, CONTEXT_PRIMARY, out);
+}
+
+berth_status context_open_private(struct gpu *gpu, struct context **out)
+{
+    CUcontext handle = NULL;
+    CUresult result = cu.CtxCreate(&handle, 0, gpu->device);
+    if (result != CUDA_SUCCESS)
+        return fail_driver(result, "creating a context");
+    CUcontext pushed = NULL;
+    cu.CtxPopCurrent(&pushed);
+    return adopt(gpu, handle, CONTEXT_PRIVATE, out);
+}
+
+berth_status context_open_borrowed(struct gpu *gpu, CUcontext handle, struct context **out)
+{
+    /* Only retaining the primary context tells its handle, and that would create an inactive one. */
+    CUcontext primary = NULL;
+    if (gpu_primary_is_active(gpu) &&
+        cu.DevicePrimaryCtxRetain(&primary, gpu->device) == CUDA_SUCCESS) {
+        if (primary == handle)
+            return adopt(gpu, handle, CONTEXT_PRIMARY, out);
+        drop_hold(gpu, primary, CONTEXT_PRIMARY);
+    }
+    return adopt(gpu, handle, CONTEXT_BORROWED, out);
+}
+
+void context_release(struct context *context)
+{
+    if (--context->references > 0)
+        return;
+    timelines_destroy(context);
+    /* A reset leaves the primary context retained, so that hold is dropped in any case. */
+    if (context->kind == CONTEXT_PRIMARY || context_is_alive(context))
+        drop_hold(context->gpu, context->handle, context->kind);
+
+    context->gpu->primary_holds -= context->kind == CONTEXT_PRIMARY;
+    set_estimate(context, 0);
+    list_remove(&context->link);
+    pthread_mutex_destroy(&context->timelines_lock);
+    host_free(context);
+}
+
+CUresult context_exchange_stack(struct context *context, size_t *bytes)
+{
+    size_t previous = 0;
+    CUresult result = cu.CtxGetLimit(&previous, CU_LIMIT_STACK_SIZE);
+    if (result == CUDA_SUCCESS)
+        result = cu.CtxSetLimit(CU_LIMIT_STACK_SIZE, *bytes);
+    if (result != CUDA_SUCCESS)
+        return result;
+    context->lean = *bytes == 0;
+    update_estimate(context);
+    *bytes = previous;
+    return CUDA_SUCCESS;
+}
+
+void context_count_stream(struct context *context)
+{
+    unsigned streams = atomic_fetch_add(&context->streams, 1) + 1;
+    if (streams > context->most_streams) {
+        context->most_streams = streams;
+        update_estimate(context);
+    }
+}

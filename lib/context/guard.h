@@ -1,0 +1,19 @@
+/* Brackets berth's driver calls, and leaves the thread as it was found. Guards nest.
+ *
+ * Inside, the context is alive and current, and the thread's capture mode is relaxed: without that,
+ * allocating or querying an event would invalidate a graph capture on any other stream. */
+#ifndef CONTEXT_GUARD_H
+#define CONTEXT_GUARD_H
+
+#include "context/context.h"
+
+struct guard {
+    CUstreamCaptureMode mode;
+    bool pushed;
+};
+
+/* After a failure there is nothing to leave. */
+CUresult guard_enter(struct guard *guard, const struct context *context);
+void guard_leave(struct guard *guard);
+
+#endif

@@ -1,0 +1,32 @@
+#include "context/native.h"
+
+#include "context/guard.h"
+
+berth_status fail_foreign_stream(const struct gpu *streams, const struct gpu *devices)
+{
+    return fail(BERTH_ERROR_DEVICE_MISMATCH,
+                "the stream belongs to a context on GPU %d, not to this device's on GPU %d; open "
+                "the stream's own with berth_stream_locate() and berth_device_open_context()",
+                streams->ordinal, devices->ordinal);
+}
+
+berth_status native_identify(const struct context *context, CUstream handle, uint64_t *id)
+{
+    CUcontext owner = context->handle;
+    struct guard guard;
+    CUresult result = guard_enter(&guard, context);
+    if (result == CUDA_SUCCESS) {
+        *id = LEGACY_STREAM_ID;
+        if (!native_is_token(handle))
+            result = cu.StreamGetCtx(handle, &owner);
+        if (result == CUDA_SUCCESS && owner == context->handle && !native_is_legacy(handle))
+            result = native_query_id(handle, id);
+        guard_leave(&guard);
+    }
+    if (result != CUDA_SUCCESS || owner == context->handle)
+        return driver_status(result, "using the stream");
+
+    struct gpu *other = NULL;
+    berth_status status = gpu_of_context(owner, &other);
+    return status == BERTH_OK ? fail_foreign_stream(other, context->gpu) : status;
+}

@@ -1,0 +1,122 @@
+/* A context's roll of timelines. One that nothing refers to stays on it, events and all, until a
+ * new stream takes its place; so dropping a reference needs no lock. */
+#include "context/timeline.h"
+
+#include "base/host.h"
+#include "context/guard.h"
+
+static bool is_vacant(struct timeline *timeline)
+{
+    return atomic_load_explicit(&timeline->references, memory_order_acquire) == 0;
+}
+
+/* A handle that turns up with a new ID shows that the stream which had it is gone. */
+static void note_reused_handle(struct context *context, CUstream handle)
+{
+    if (native_is_token(handle))
+        return;
+    LIST_FOR_EACH (timeline, timeline, &context->timelines) {
+        if (timeline->handle != handle)
+            continue;
+        lock_acquire(&timeline->lock);
+        timeline->ended = true;
+        lock_release(&timeline->lock);
+    }
+}
+
+static struct timeline *find_vacant(struct context *context)
+{
+    LIST_FOR_EACH (timeline, timeline, &context->timelines)
+        if (is_vacant(timeline))
+            return timeline;
+
+    struct timeline *timeline = host_allocate_isolated(sizeof *timeline);
+    if (timeline) {
+        timeline->context = context;
+        list_append(&context->timelines, &timeline->link);
+    }
+    return timeline;
+}
+
+static struct timeline *find_or_enrol(struct context *context, CUstream handle, uint64_t id,
+                                      bool owned)
+{
+    LIST_FOR_EACH (timeline, timeline, &context->timelines)
+        if (timeline->id == id)
+            return timeline;
+
+    note_reused_handle(context, handle);
+    struct timeline *timeline = find_vacant(context);
+    if (!timeline)
+        return NULL;
+    timeline->handle = native_is_legacy(handle) ? CU_STREAM_LEGACY : handle;
+    timeline->id = id;
+    timeline->owned = owned;
+    timeline->ended = false;
+    timeline->farewell = 0;
+    timeline->wanted = 0;
+    timeline->mark_count = 0;
+    return timeline;
+}
+
+static berth_status look_up(struct context *context, CUstream handle, uint64_t id, bool owned,
+                            struct timeline **out)
+{
+    pthread_mutex_lock(&context->timelines_lock);
+    struct timeline *timeline = find_or_enrol(context, handle, id, owned);
+    if (timeline)
+        *out = timeline_retain(timeline);
+    pthread_mutex_unlock(&context->timelines_lock);
+    return timeline ? BERTH_OK : fail_host_memory();
+}
+
+berth_status timeline_get(struct context *context, CUstream handle, uint64_t id,
+                          struct timeline **out)
+{
+    return look_up(context, handle, id, false, out);
+}
+
+static berth_status create_stream(struct context *context, unsigned flags, struct timeline **out)
+{
+    CUstream handle = NULL;
+    CUresult result = cu.StreamCreate(&handle, flags);
+    if (result != CUDA_SUCCESS)
+        return fail_driver(result, "creating a stream");
+
+    uint64_t id = 0;
+    berth_status status = driver_status(native_query_id(handle, &id), "identifying a new stream");
+    if (status == BERTH_OK)
+        status = look_up(context, handle, id, true, out);
+    if (status != BERTH_OK) {
+        cu.StreamDestroy(handle);
+        return status;
+    }
+    timeline_hold(*out);
+    context_count_stream(context);
+    return BERTH_OK;
+}
+
+berth_status timeline_create_stream(struct context *context, unsigned flags, struct timeline **out)
+{
+    struct guard guard;
+    CUresult result = guard_enter(&guard, context);
+    if (result != CUDA_SUCCESS)
+        return fail_driver(result, "creating a stream");
+    berth_status status = create_stream(context, flags, out);
+    guard_leave(&guard);
+    return status;
+}
+
+void timelines_destroy(struct context *context)
+{
+    struct guard guard;
+    bool alive = guard_enter(&guard, context) == CUDA_SUCCESS;
+    LIST_FOR_EACH (timeline, timeline, &context->timelines) {
+        for (unsigned i = 0; alive && i < TIMELINE_MARKS; i++)
+            if (timeline->marks[i].event)
+                cu.EventDestroy(timeline->marks[i].event);
+        host_free(timeline);
+    }
+    if (alive)
+        guard_leave(&guard);
+}

@@ -1,0 +1,242 @@
+#include "context/timeline.h"
+
+#include "context/guard.h"
+
+#include <string.h>
+
+/* The static functions need the timeline's lock. */
+
+static bool may_touch(const struct timeline *timeline, bool vouched)
+{
+    return !timeline->ended && (vouched || timeline->holders || native_is_token(timeline->handle));
+}
+
+static bool is_another_threads(const struct timeline *timeline)
+{
+    uint64_t id = 0;
+    return timeline->handle == CU_STREAM_PER_THREAD &&
+           (native_query_id(CU_STREAM_PER_THREAD, &id) != CUDA_SUCCESS || id != timeline->id);
+}
+
+static bool record_mark(struct timeline *timeline)
+{
+    /* No handle names another thread's default stream, but the legacy stream waits for it. */
+    CUstream handle = is_another_threads(timeline) ? CU_STREAM_LEGACY : timeline->handle;
+    if (native_check(handle) != CUDA_SUCCESS)
+        return false;
+
+    /* With all marks in use the newest moves forward, and the older ones still make progress. */
+    unsigned slot = (unsigned)smaller(timeline->mark_count, TIMELINE_MARKS - 1);
+    struct mark *mark = &timeline->marks[slot];
+    if (!mark->event && cu.EventCreate(&mark->event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
+        mark->event = NULL;
+        return false;
+    }
+    if (cu.EventRecord(mark->event, handle) != CUDA_SUCCESS)
+        return false;
+    mark->ticket = ++timeline->closed;
+    timeline->mark_count = slot + 1;
+    return true;
+}
+
+static bool try_to_mark(struct timeline *timeline, bool vouched)
+{
+    struct guard guard;
+    if (!may_touch(timeline, vouched) || guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
+        return false;
+    bool marked = record_mark(timeline);
+    guard_leave(&guard);
+    return marked;
+}
+
+static uint64_t issue_ticket(struct timeline *timeline)
+{
+    timeline->wanted = timeline->closed + 1;
+    return timeline->wanted;
+}
+
+/* The oldest mark that covers a ticket, or NULL. */
+static const struct mark *find_mark(const struct timeline *timeline, uint64_t ticket)
+{
+    for (unsigned i = 0; i < timeline->mark_count; i++)
+        if (timeline->marks[i].ticket >= ticket)
+            return &timeline->marks[i];
+    return NULL;
+}
+
+static bool is_owed(struct timeline *timeline, uint64_t ticket)
+{
+    return !timeline_has_reached(timeline, ticket) && !find_mark(timeline, ticket);
+}
+
+static void mark_if_owed(struct timeline *timeline, uint64_t ticket)
+{
+    if (is_owed(timeline, ticket))
+        try_to_mark(timeline, false);
+}
+
+static void advance(struct timeline *timeline, uint64_t ticket)
+{
+    if (!timeline_has_reached(timeline, ticket))
+        atomic_store_explicit(&timeline->reached, ticket, memory_order_release);
+    while (timeline->mark_count && timeline->marks[0].ticket <= ticket) {
+        struct mark spent = timeline->marks[0];
+        timeline->mark_count--;
+        memmove(timeline->marks, timeline->marks + 1, timeline->mark_count * sizeof spent);
+        timeline->marks[timeline->mark_count] = spent;
+    }
+}
+
+static void destroy_stream(struct timeline *timeline)
+{
+    struct guard guard;
+    if (guard_enter(&guard, timeline->context) == CUDA_SUCCESS) {
+        cu.StreamDestroy(timeline->handle);
+        guard_leave(&guard);
+    }
+    atomic_fetch_sub(&timeline->context->streams, 1);
+    timeline->ended = true;
+}
+
+void timeline_hold(struct timeline *timeline)
+{
+    lock_acquire(&timeline->lock);
+    timeline->holders++;
+    lock_release(&timeline->lock);
+}
+
+void timeline_let_go(struct timeline *timeline)
+{
+    lock_acquire(&timeline->lock);
+    if (timeline->holders == 1) {
+        timeline->farewell = try_to_mark(timeline, false) ? timeline->closed : 0;
+        if (timeline->owned)
+            destroy_stream(timeline);
+    }
+    timeline->holders--;
+    lock_release(&timeline->lock);
+}
+
+bool timeline_is_held(struct timeline *timeline)
+{
+    lock_acquire(&timeline->lock);
+    bool held = timeline->holders > 0;
+    lock_release(&timeline->lock);
+    return held;
+}
+
+bool timeline_has_ended(struct timeline *timeline)
+{
+    lock_acquire(&timeline->lock);
+    bool ended = timeline->ended;
+    lock_release(&timeline->lock);
+    return ended;
+}
+
+bool timeline_is_capturing(struct timeline *timeline, bool vouched)
+{
+    bool capturing = false;
+    struct guard guard;
+    lock_acquire(&timeline->lock);
+    if (may_touch(timeline, vouched) && guard_enter(&guard, timeline->context) == CUDA_SUCCESS) {
+        capturing = native_check(timeline->handle) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        guard_leave(&guard);
+    }
+    lock_release(&timeline->lock);
+    return capturing;
+}
+
+uint64_t timeline_mark(struct timeline *timeline, bool vouched)
+{
+    lock_acquire(&timeline->lock);
+    /* Nothing can have been queued after the farewell only if berth destroyed the stream then. */
+    uint64_t ticket = timeline->owned && timeline->ended ? timeline->farewell : 0;
+    if (!ticket) {
+        ticket = issue_ticket(timeline);
+        try_to_mark(timeline, vouched);
+    }
+    lock_release(&timeline->lock);
+    return ticket;
+}
+
+uint64_t timeline_ticket(struct timeline *timeline, bool at_once)
+{
+    lock_acquire(&timeline->lock);
+    uint64_t ticket = timeline->holders ? 0 : timeline->farewell;
+    if (!ticket) {
+        ticket = issue_ticket(timeline);
+        if (at_once)
+            try_to_mark(timeline, false);
+    }
+    lock_release(&timeline->lock);
+    return ticket;
+}
+
+bool timeline_owes(struct timeline *timeline, uint64_t ticket)
+{
+    lock_acquire(&timeline->lock);
+    bool owed = is_owed(timeline, ticket);
+    lock_release(&timeline->lock);
+    return owed;
+}
+
+void timeline_poll(struct timeline *timeline)
+{
+    struct guard guard;
+    if (guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
+        return;
+    lock_acquire(&timeline->lock);
+    mark_if_owed(timeline, timeline->wanted);
+    /* Newest first: one yes, which is the slow answer, then speaks for all. */
+    for (unsigned i = timeline->mark_count; i-- > 0;) {
+        if (cu.EventQuery(timeline->marks[i].event) == CUDA_SUCCESS) {
+            advance(timeline, timeline->marks[i].ticket);
+            break;
+        }
+    }
+    lock_release(&timeline->lock);
+    guard_leave(&guard);
+}
+
+bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct timeline *follower)
+{
+    struct guard guard;
+    if (guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
+        return false;
+    lock_acquire(&timeline->lock);
+    mark_if_owed(timeline, ticket);
+    const struct mark *mark = find_mark(timeline, ticket);
+    bool ordered = timeline_has_reached(timeline, ticket) ||
+                   (mark && native_check(follower->handle) == CUDA_SUCCESS &&
+                    cu.StreamWaitEvent(follower->handle, mark->event, 0) == CUDA_SUCCESS);
+    lock_release(&timeline->lock);
+    guard_leave(&guard);
+    return ordered;
+}
+
+bool timeline_await(struct timeline *timeline, uint64_t ticket, bool may_drain)
+{
+    if (timeline_has_reached(timeline, ticket))
+        return true;
+    struct guard guard;
+    if (guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
+        return false;
+
+    lock_acquire(&timeline->lock);
+    mark_if_owed(timeline, ticket);
+    const struct mark *mark = find_mark(timeline, ticket);
+    struct mark goal = mark ? *mark : (struct mark){.ticket = ++timeline->closed};
+    bool drain = may_drain && is_owed(timeline, ticket);
+    lock_release(&timeline->lock);
+
+    /* The event may be recorded again meanwhile, which only makes the wait longer. */
+    bool done = drain ? cu.CtxSynchronize() == CUDA_SUCCESS
+                      : goal.event && cu.EventSynchronize(goal.event) == CUDA_SUCCESS;
+    guard_leave(&guard);
+    if (done) {
+        lock_acquire(&timeline->lock);
+        advance(timeline, goal.ticket);
+        lock_release(&timeline->lock);
+    }
+    return timeline_has_reached(timeline, ticket);
+}

@@ -1,0 +1,97 @@
+/* A timeline is berth's record of one stream, and may outlive it.
+ *
+ * A *ticket* is a number that stands for the work queued on the stream up to some moment. A *mark*
+ * is an event recorded behind that work, and covers every ticket up to its own. So a ticket costs
+ * no driver call, and one event serves many frees.
+ *
+ * Marking touches the stream's handle, which is allowed only while a berth_stream *holds* it, or
+ * the caller *vouches* for it because a native block that the stream must outlive is live. Until it
+ * is marked, a ticket is *owed*, and only a wait for the whole context can settle it.
+ *
+ * roll.c finds, makes and recycles timelines. timeline.c deals with tickets. */
+#ifndef CONTEXT_TIMELINE_H
+#define CONTEXT_TIMELINE_H
+
+#include "base/lock.h"
+#include "context/native.h"
+
+enum {
+    TIMELINE_MARKS = 8
+};
+
+struct mark {
+    CUevent event; /* made on first use, and then kept */
+    uint64_t ticket;
+};
+
+struct timeline {
+    struct list link;
+    struct context *context;
+    CUstream handle;
+    uint64_t id;
+    bool owned;               /* berth made the stream, and destroys it after its last holder */
+    atomic_uint references;   /* to this record, not to the stream */
+    _Atomic uint64_t reached; /* the work of every ticket up to this one is done */
+
+    struct lock lock; /* guards the rest */
+    unsigned holders;
+    bool ended;        /* the stream is known to be destroyed */
+    uint64_t farewell; /* the mark made when the last holder left; 0 if that failed */
+    uint64_t closed;   /* a ticket up to this one stands for the past; new work needs a later one */
+    uint64_t wanted;   /* the latest ticket given out */
+    unsigned mark_count;
+    struct mark marks[TIMELINE_MARKS]; /* those not known to be reached, oldest first */
+};
+
+/* Both return a reference. The first is for a stream that native_identify() has accepted. The
+ * second creates one, with one holder, and needs the growth lock. */
+berth_status timeline_get(struct context *context, CUstream handle, uint64_t id,
+                          struct timeline **out);
+berth_status timeline_create_stream(struct context *context, unsigned flags, struct timeline **out);
+
+void timelines_destroy(struct context *context);
+
+static inline struct timeline *timeline_retain(struct timeline *timeline)
+{
+    atomic_fetch_add_explicit(&timeline->references, 1, memory_order_relaxed);
+    return timeline;
+}
+
+static inline void timeline_release(struct timeline *timeline)
+{
+    atomic_fetch_sub_explicit(&timeline->references, 1, memory_order_release);
+}
+
+void timeline_hold(struct timeline *timeline);
+void timeline_let_go(struct timeline *timeline);
+bool timeline_is_held(struct timeline *timeline);
+bool timeline_has_ended(struct timeline *timeline);
+
+/* False where it cannot be asked. */
+bool timeline_is_capturing(struct timeline *timeline, bool vouched);
+
+/* A ticket for all work so far, marked at once if possible. */
+uint64_t timeline_mark(struct timeline *timeline, bool vouched);
+
+/* A ticket for the work queued while the stream was held. Unless `at_once`, it is marked only when
+ * someone asks about it. */
+uint64_t timeline_ticket(struct timeline *timeline, bool at_once);
+
+static inline bool timeline_has_reached(struct timeline *timeline, uint64_t ticket)
+{
+    return atomic_load_explicit(&timeline->reached, memory_order_acquire) >= ticket;
+}
+
+bool timeline_owes(struct timeline *timeline, uint64_t ticket);
+
+/* Marks what is owed, and learns what has been reached. Never waits. */
+void timeline_poll(struct timeline *timeline);
+
+/* Makes `follower`, which the calling thread is using, wait for a ticket on the GPU. */
+bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct timeline *follower);
+
+/* Waits for a ticket. If it is owed, `may_drain` allows a wait for the whole context, which would
+ * invalidate any capture in it. */
+bool timeline_await(struct timeline *timeline, uint64_t ticket, bool may_drain);
+
+#endif

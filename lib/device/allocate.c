@@ -1,0 +1,135 @@
+/* The public allocations. Each tries a hit inline, and leaves all else to a function out of line. */
+#include "device/device.h"
+#include "device/refusal.h"
+#include "memory/hit.h"
+
+/* Serves a request whose cache is pinned, with the help of the pressure callbacks, and unpins it. */
+static berth_status serve(berth_device *device, struct request *request)
+{
+    const struct request asked = *request;
+    for (int attempt = 0;; attempt++) {
+        allocator_miss(&device->allocator, request);
+        if (!request->refusal.status || !pressure_run(device, request->least, attempt))
+            break;
+        *request = asked;
+    }
+    uint64_t stream = trace_key(device, request->cache->timeline);
+    roster_unpin(request->cache);
+
+    if (request->refusal.status) {
+        atomic_fetch_add(&device->refusals, 1);
+        if (device->trace)
+            trace_refusal(device->trace, request->least, stream);
+        return fail_refused(REFUSED_BLOCK, &request->refusal);
+    }
+    if (device->trace && request->status == BERTH_OK)
+        trace_allocation(device->trace, request->address, request->bytes, stream);
+    return request->status;
+}
+
+static berth_status serve_native(berth_device *device, CUstream handle, struct request *request)
+{
+    struct allocator *allocator = &device->allocator;
+    request->native = true;
+    berth_status status =
+        roster_pin_native(&allocator->roster, allocator->context, handle, &request->cache);
+    return status == BERTH_OK ? serve(device, request) : status;
+}
+
+static berth_status serve_stream(berth_device *device, berth_stream *stream,
+                                 struct request *request)
+{
+    berth_status status = stream_resolve(device, &stream);
+    if (status != BERTH_OK)
+        return status;
+    if (!stream->cache)
+        return serve_native(device, stream->handle, request);
+    CUresult result = native_check_kept(device_context(device), stream->handle);
+    if (result != CUDA_SUCCESS)
+        return fail_driver(result, "allocating");
+    status = roster_pin(&device->allocator.roster, stream->cache->timeline, &request->cache);
+    return status == BERTH_OK ? serve(device, request) : status;
+}
+
+static OUT_OF_LINE berth_status allocate(berth_device *device, size_t bytes, berth_stream *stream,
+                                         berth_ptr *out)
+{
+    struct request request = {.least = bytes, .bytes = bytes};
+    berth_status status = is_forked() ? fail_forked() : serve_stream(device, stream, &request);
+    *out = request.address;
+    return status;
+}
+
+static OUT_OF_LINE berth_status allocate_native(berth_device *device, size_t bytes, CUstream handle,
+                                                berth_ptr *out)
+{
+    struct request request = {.least = bytes, .bytes = bytes};
+    berth_status status = is_forked() ? fail_forked() : serve_native(device, handle, &request);
+    *out = request.address;
+    return status;
+}
+
+static COLD berth_status fail_arguments(const char *function, berth_ptr *out)
+{
+    if (out)
+        *out = 0;
+    return fail(BERTH_ERROR_INVALID_ARGUMENT, "%s: the device and the outputs must not be NULL",
+                function);
+}
+
+static ALWAYS_INLINE bool may_hit(const berth_device *device, size_t bytes)
+{
+    return likely(!is_forked() && !device->trace && hit_is_possible(bytes));
+}
+
+berth_status berth_malloc(berth_device *device, size_t bytes, berth_stream *stream, berth_ptr *out)
+{
+    if (unlikely(!device || !out))
+        return fail_arguments(__func__, out);
+    if (!stream)
+        stream = &device->default_stream;
+    if (may_hit(device, bytes) && likely(stream->device == device && stream->cache)) {
+        berth_ptr address = hit(&device->allocator, stream->cache, stream->handle, bytes);
+        if (likely(address)) {
+            *out = address;
+            return BERTH_OK;
+        }
+    }
+    return allocate(device, bytes, stream, out);
+}
+
+berth_status berth_malloc_native(berth_device *device, size_t bytes, void *cu_stream,
+                                 berth_ptr *out)
+{
+    if (unlikely(!device || !out))
+        return fail_arguments(__func__, out);
+    if (may_hit(device, bytes)) {
+        berth_ptr address = hit_native(&device->allocator, cu_stream, bytes);
+        if (likely(address)) {
+            *out = address;
+            return BERTH_OK;
+        }
+    }
+    return allocate_native(device, bytes, cu_stream, out);
+}
+
+berth_status berth_malloc_up_to(berth_device *device, size_t least, size_t most,
+                                berth_stream *stream, berth_ptr *out, size_t *granted)
+{
+    if (granted)
+        *granted = 0;
+    if (!device || !out || !granted)
+        return fail_arguments(__func__, out);
+    *out = 0;
+    if (least > most)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT, "least (%zu bytes) is more than most (%zu bytes)",
+                    least, most);
+
+    struct request request = {.least = least, .bytes = most};
+    berth_status status = is_forked() ? fail_forked() : serve_stream(device, stream, &request);
+    if (status == BERTH_OK) {
+        *out = request.address;
+        *granted = request.bytes;
+    }
+    return status;
+}

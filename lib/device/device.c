@@ -1,0 +1,112 @@
+/* A device's lifetime and its context. */
+#include "device/device.h"
+
+#include "base/host.h"
+#include "base/log.h"
+#include "device/registry.h"
+
+#include <inttypes.h>
+
+/* How many berth_device_enter() calls this thread has not left. */
+static _Thread_local unsigned entered;
+
+struct leaks device_dismantle(berth_device *device)
+{
+    stream_finish(&device->default_stream);
+    struct leaks leaks = allocator_destroy(&device->allocator);
+    if (device_context(device))
+        context_release(device_context(device));
+    return leaks;
+}
+
+static void report(const struct leaks *leaks, int ordinal)
+{
+    if (leaks->blocks)
+        log_message(BERTH_LOG_WARNING,
+                    "a device on GPU %d was released with %" PRIu64 " leaked block%s, %s in all",
+                    ordinal, leaks->blocks, leaks->blocks == 1 ? "" : "s", SIZE_TEXT(leaks->bytes));
+    for (uint64_t i = 0; i < smaller(leaks->blocks, COUNT_OF(leaks->first)); i++)
+        log_message(BERTH_LOG_WARNING, "leaked, and no longer valid: %#" PRIx64, leaks->first[i]);
+    if (leaks->unreturned)
+        log_message(BERTH_LOG_WARNING, "the driver would not take back %s on GPU %d",
+                    SIZE_TEXT(leaks->unreturned), ordinal);
+}
+
+void berth_device_retain(berth_device *device)
+{
+    if (device)
+        atomic_fetch_add(&device->references, 1);
+}
+
+void berth_device_release(berth_device *device)
+{
+    if (!device || is_forked() || atomic_fetch_sub(&device->references, 1) > 1)
+        return;
+    registry_remove(device);
+    pressure_destroy(&device->pressure);
+
+    struct gpu *gpu = device->allocator.account.gpu;
+    pthread_mutex_lock(&gpu->growth);
+    struct leaks leaks = device_dismantle(device);
+    pthread_mutex_unlock(&gpu->growth);
+
+    if (device->trace)
+        trace_close(device->trace);
+    host_free(device);
+    report(&leaks, gpu->ordinal);
+}
+
+int berth_device_ordinal(const berth_device *device)
+{
+    return device ? device->allocator.account.gpu->ordinal : -1;
+}
+
+void *berth_device_context(const berth_device *device)
+{
+    return device ? device_context(device)->handle : NULL;
+}
+
+berth_status berth_device_enter(berth_device *device)
+{
+    berth_status status = check_handle(device);
+    if (status != BERTH_OK)
+        return status;
+    const struct context *context = device_context(device);
+    CUresult result = context_is_alive(context) ? cu.CtxPushCurrent(context->handle)
+                                                : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    entered += result == CUDA_SUCCESS;
+    return driver_status(result, "entering the device");
+}
+
+berth_status berth_device_leave(berth_device *device)
+{
+    berth_status status = check_handle(device);
+    if (status != BERTH_OK)
+        return status;
+    CUcontext current = NULL;
+    CUresult result = cu.CtxGetCurrent(&current);
+    if (result == CUDA_SUCCESS && (!entered || current != device_context(device)->handle))
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "this thread's innermost berth_device_enter() was not for GPU %d's context, or "
+                    "other code has made another one current since",
+                    berth_device_ordinal(device));
+    if (result == CUDA_SUCCESS)
+        result = cu.CtxPopCurrent(&current);
+    entered -= result == CUDA_SUCCESS;
+    return driver_status(result, "leaving the device");
+}
+
+berth_status berth_device_synchronize(berth_device *device)
+{
+    berth_status status = check_handle(device);
+    if (status != BERTH_OK)
+        return status;
+    struct guard guard;
+    CUresult result = guard_enter(&guard, device_context(device));
+    if (result == CUDA_SUCCESS) {
+        result = allocator_sees_capture(&device->allocator) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                                                            : cu.CtxSynchronize();
+        guard_leave(&guard);
+    }
+    return driver_status(result, "waiting for the device");
+}

@@ -1,0 +1,157 @@
+#include "base/host.h"
+#include "device/device.h"
+
+struct berth_event {
+    berth_device *device;
+    CUevent handle;
+    bool timing;
+    atomic_uint references;
+};
+
+static berth_status enter(const berth_device *device, struct guard *guard, const char *doing)
+{
+    return driver_status(guard_enter(guard, device_context(device)), doing);
+}
+
+static berth_status leave(struct guard *guard, CUresult result, const char *doing)
+{
+    guard_leave(guard);
+    return driver_status(result, doing);
+}
+
+berth_status berth_event_create(berth_device *device, uint32_t flags, berth_event **out)
+{
+    if (!out)
+        return fail_null("out");
+    *out = NULL;
+    berth_status status = check_handle(device);
+    if (status != BERTH_OK)
+        return status;
+    if (flags & ~(uint32_t)BERTH_EVENT_TIMING)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT, "%#x holds unknown event flags", flags);
+    berth_event *event = host_allocate(sizeof *event);
+    if (!event)
+        return fail_host_memory();
+    *event = (berth_event){.device = device, .timing = flags & BERTH_EVENT_TIMING, .references = 1};
+
+    const char *doing = "creating an event";
+    unsigned cu_flags = event->timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING;
+    struct guard guard;
+    status = enter(device, &guard, doing);
+    if (status == BERTH_OK)
+        status = leave(&guard, cu.EventCreate(&event->handle, cu_flags), doing);
+    if (status != BERTH_OK) {
+        host_free(event);
+        return status;
+    }
+    berth_device_retain(device);
+    *out = event;
+    return BERTH_OK;
+}
+
+berth_status berth_event_record(berth_event *event, berth_stream *stream)
+{
+    const char *doing = "recording the event";
+    struct guard guard;
+    berth_status status = check_handle(event);
+    if (status == BERTH_OK)
+        status = stream_resolve(event->device, &stream);
+    if (status == BERTH_OK)
+        status = enter(event->device, &guard, doing);
+    if (status == BERTH_OK)
+        status = leave(&guard, cu.EventRecord(event->handle, stream->handle), doing);
+    return status;
+}
+
+berth_status berth_event_wait(berth_event *event, berth_stream *stream)
+{
+    const char *doing = "making the stream wait for the event";
+    berth_status status = check_handle(event);
+    if (status != BERTH_OK)
+        return status;
+    if (!context_is_alive(device_context(event->device)))
+        return fail_driver(CUDA_ERROR_CONTEXT_IS_DESTROYED, doing);
+    if (!stream)
+        stream = &event->device->default_stream;
+
+    struct guard guard;
+    status = enter(stream->device, &guard, doing);
+    if (status == BERTH_OK)
+        status = leave(&guard, cu.StreamWaitEvent(stream->handle, event->handle, 0), doing);
+    return status;
+}
+
+berth_status berth_event_query(berth_event *event, int *complete)
+{
+    const char *doing = "querying the event";
+    struct guard guard;
+    berth_status status = complete ? check_handle(event) : fail_null("complete");
+    if (status == BERTH_OK)
+        status = enter(event->device, &guard, doing);
+    if (status != BERTH_OK)
+        return status;
+    CUresult result = cu.EventQuery(event->handle);
+    *complete = result == CUDA_SUCCESS;
+    return leave(&guard, result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result, doing);
+}
+
+berth_status berth_event_synchronize(berth_event *event)
+{
+    const char *doing = "waiting for the event";
+    struct guard guard;
+    berth_status status = check_handle(event);
+    if (status == BERTH_OK)
+        status = enter(event->device, &guard, doing);
+    return status == BERTH_OK ? leave(&guard, cu.EventSynchronize(event->handle), doing) : status;
+}
+
+berth_status berth_event_elapsed(berth_event *start, berth_event *end, double *seconds)
+{
+    const char *doing = "timing the events";
+    berth_status status = end && seconds ? check_handle(start) : fail_null("end and seconds");
+    if (status != BERTH_OK)
+        return status;
+    if (!start->timing || !end->timing)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT, "create both events with BERTH_EVENT_TIMING");
+    if (device_context(start->device) != device_context(end->device))
+        return fail(BERTH_ERROR_DEVICE_MISMATCH,
+                    "the events belong to different contexts, on GPU %d and GPU %d",
+                    berth_device_ordinal(start->device), berth_device_ordinal(end->device));
+
+    struct guard guard;
+    status = enter(start->device, &guard, doing);
+    if (status != BERTH_OK)
+        return status;
+    float milliseconds = 0;
+    CUresult result = cu.EventElapsedTime(&milliseconds, start->handle, end->handle);
+    guard_leave(&guard);
+    if (result == CUDA_ERROR_NOT_READY || result == CUDA_ERROR_INVALID_HANDLE)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "record both events, and wait for them, before asking for the time between");
+    *seconds = milliseconds / 1000.0;
+    return driver_status(result, doing);
+}
+
+void *berth_event_native(const berth_event *event)
+{
+    return event ? event->handle : NULL;
+}
+
+void berth_event_retain(berth_event *event)
+{
+    if (event)
+        atomic_fetch_add(&event->references, 1);
+}
+
+void berth_event_release(berth_event *event)
+{
+    if (!event || is_forked() || atomic_fetch_sub(&event->references, 1) > 1)
+        return;
+    struct guard guard;
+    if (guard_enter(&guard, device_context(event->device)) == CUDA_SUCCESS) {
+        cu.EventDestroy(event->handle);
+        guard_leave(&guard);
+    }
+    berth_device_release(event->device);
+    host_free(event);
+}

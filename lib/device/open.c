@@ -1,0 +1,153 @@
+/* Opening a device. A context's size is known only once it exists, so the quota is checked against
+ * what it is expected to take, and then again against what it took. */
+#include "base/host.h"
+#include "base/log.h"
+#include "device/refusal.h"
+#include "device/registry.h"
+#include "quota/overhead.h"
+
+static berth_status refuse(const struct account *account, uint64_t bytes)
+{
+    berth_usage usage = account_usage(account);
+    berth_refusal refusal = {
+        .status = BERTH_ERROR_QUOTA_EXCEEDED,
+        .ordinal = account->gpu->ordinal,
+        .requested = bytes,
+        .quota = usage.quota,
+        .overhead = usage.overhead,
+        .flags = usage.overhead ? usage.flags : 0,
+    };
+    return fail_refused(REFUSED_CONTEXT, &refusal);
+}
+
+static berth_status get_context(struct allocator *allocator, const berth_options *options,
+                                CUcontext borrowed)
+{
+    struct gpu *gpu = allocator->account.gpu;
+    if (borrowed)
+        return context_open_borrowed(gpu, borrowed, &allocator->context);
+
+    if (options->private_context || !gpu_primary_is_active(gpu)) {
+        struct account before = allocator->account; /* so that an estimate is no part of the peak */
+        account_measure(&before);
+        uint64_t cost = account_overhead_cost(&before, overhead_expect_context(gpu));
+        if (account_shortfall(&before, cost))
+            return refuse(&before, cost);
+    }
+    return options->private_context ? context_open_private(gpu, &allocator->context)
+                                    : context_open_primary(gpu, &allocator->context);
+}
+
+/* The steps that follow the making of a lean or plain context. */
+static berth_status settle_in(berth_device *device, bool was_absent)
+{
+    struct account *account = &device->allocator.account;
+    uint64_t listed = 0;
+    if (account->measures && !overhead_identify(account->gpu, was_absent, account->quota, &listed)) {
+        account->overhead = listed;
+        return refuse(account, STREAM_COST);
+    }
+    /* A blocking stream, so that it is ordered with code that uses CUDA's legacy stream. */
+    berth_refusal refusal = {0};
+    berth_status status = stream_start(&device->default_stream, CU_STREAM_DEFAULT, &refusal);
+    return refusal.status ? fail_refused(REFUSED_CONTEXT, &refusal) : status;
+}
+
+static berth_status furnish(berth_device *device, const berth_options *options, bool was_absent)
+{
+    size_t stack = 0;
+    if (options->lean) {
+        CUresult result = context_exchange_stack(device_context(device), &stack);
+        if (result != CUDA_SUCCESS)
+            return fail_driver(result, "making the context lean");
+    }
+    berth_status status = settle_in(device, was_absent);
+    /* Last, because it empties the file. */
+    if (status == BERTH_OK && options->trace[0])
+        status = trace_open(options->trace, &device->trace);
+    if (status != BERTH_OK && options->lean)
+        context_exchange_stack(device_context(device), &stack);
+    return status;
+}
+
+/* Needs the growth lock. */
+static berth_status assemble(berth_device *device, const berth_options *options, CUcontext borrowed)
+{
+    struct account *account = &device->allocator.account;
+    bool was_absent = account->measures && overhead_watch(account->gpu);
+    berth_status status = get_context(&device->allocator, options, borrowed);
+    if (status != BERTH_OK)
+        return status;
+
+    struct guard guard;
+    CUresult result = guard_enter(&guard, device_context(device));
+    if (result != CUDA_SUCCESS)
+        return fail_driver(result, "entering the context");
+    status = furnish(device, options, was_absent);
+    guard_leave(&guard);
+    return status;
+}
+
+static berth_status open_device(struct gpu *gpu, const berth_options *options, CUcontext borrowed,
+                                berth_device **out)
+{
+    berth_options defaults;
+    if (!options) {
+        options_init(&defaults);
+        options = &defaults;
+    }
+    berth_device *device = host_allocate_isolated(sizeof *device);
+    if (!device)
+        return fail_host_memory();
+    device->references = 1;
+    device->default_stream.device = device;
+    pressure_init(&device->pressure);
+    allocator_init(&device->allocator, gpu, options);
+
+    pthread_mutex_lock(&gpu->growth);
+    berth_status status = assemble(device, options, borrowed);
+    if (status != BERTH_OK)
+        device_dismantle(device);
+    pthread_mutex_unlock(&gpu->growth);
+    if (status != BERTH_OK) {
+        host_free(device);
+        return status;
+    }
+
+    const struct account *account = &device->allocator.account;
+    if (account->estimated)
+        log_message(BERTH_LOG_INFO,
+                    "NVML cannot identify this process on GPU %d, so its overhead is estimated at "
+                    "%s, and other libraries' memory goes unseen",
+                    gpu->ordinal, SIZE_TEXT(account->overhead));
+    registry_add(device);
+    *out = device;
+    return BERTH_OK;
+}
+
+berth_status berth_device_open(int ordinal, const berth_options *options, berth_device **out)
+{
+    if (!out)
+        return fail_null("out");
+    *out = NULL;
+    struct gpu *gpu = NULL;
+    berth_status status = gpu_get(ordinal, &gpu);
+    return status == BERTH_OK ? open_device(gpu, options, NULL, out) : status;
+}
+
+berth_status berth_device_open_context(void *cu_context, const berth_options *options,
+                                       berth_device **out)
+{
+    if (out)
+        *out = NULL;
+    if (!cu_context || !out)
+        return fail_null("cu_context and out");
+    if (options && options->private_context)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "context=private asks for a new context; use berth_device_open() for that");
+    struct gpu *gpu = NULL;
+    berth_status status = driver_start();
+    if (status == BERTH_OK)
+        status = gpu_of_context(cu_context, &gpu);
+    return status == BERTH_OK ? open_device(gpu, options, cu_context, out) : status;
+}

@@ -1,0 +1,112 @@
+#include "device/pressure.h"
+
+#include "base/host.h"
+#include "device/device.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_ROUNDS = 3
+};
+
+struct callback {
+    struct list link; /* in order of ID */
+    uint64_t id;
+    berth_pressure_fn fn;
+    void *user;
+    void (*destroy)(void *user);
+    atomic_uint references; /* the list's, and one for each call under way */
+};
+
+static void release(struct callback *callback)
+{
+    if (atomic_fetch_sub(&callback->references, 1) > 1)
+        return;
+    if (callback->destroy)
+        callback->destroy(callback->user);
+    host_free(callback);
+}
+
+/* Needs the lock. */
+static struct callback *first_after(const struct pressure *pressure, uint64_t id)
+{
+    LIST_FOR_EACH (callback, callback, &pressure->callbacks)
+        if (callback->id > id)
+            return callback;
+    return NULL;
+}
+
+void pressure_init(struct pressure *pressure)
+{
+    list_init(&pressure->callbacks);
+}
+
+void pressure_destroy(struct pressure *pressure)
+{
+    LIST_FOR_EACH (callback, callback, &pressure->callbacks)
+        release(callback);
+}
+
+bool pressure_run(berth_device *device, size_t bytes, int attempt)
+{
+    static _Thread_local bool running;
+    if (running || attempt >= MOST_ROUNDS)
+        return false;
+    running = true;
+
+    /* Callbacks may come and go meanwhile, so the place in the list is kept as an ID. */
+    struct pressure *pressure = &device->pressure;
+    bool again = false;
+    lock_acquire(&pressure->lock);
+    uint64_t newest = pressure->last_id;
+    for (struct callback *callback = first_after(pressure, 0); callback && callback->id <= newest;) {
+        uint64_t id = callback->id;
+        atomic_fetch_add(&callback->references, 1);
+        lock_release(&pressure->lock);
+        again |= callback->fn(device, bytes, attempt, callback->user) != 0;
+        release(callback);
+        lock_acquire(&pressure->lock);
+        callback = first_after(pressure, id);
+    }
+    lock_release(&pressure->lock);
+    running = false;
+    return again;
+}
+
+berth_status berth_device_add_pressure(berth_device *device, berth_pressure_fn fn, void *user,
+                                       void (*destroy)(void *user), uint64_t *id)
+{
+    berth_status status = fn ? check_handle(device) : fail_null("fn");
+    if (status != BERTH_OK)
+        return status;
+    struct callback *callback = host_allocate(sizeof *callback);
+    if (!callback)
+        return fail_host_memory();
+    *callback = (struct callback){.fn = fn, .user = user, .destroy = destroy, .references = 1};
+
+    lock_acquire(&device->pressure.lock);
+    callback->id = ++device->pressure.last_id;
+    if (id)
+        *id = callback->id;
+    list_append(&device->pressure.callbacks, &callback->link);
+    lock_release(&device->pressure.lock);
+    return BERTH_OK;
+}
+
+berth_status berth_device_remove_pressure(berth_device *device, uint64_t id)
+{
+    berth_status status = check_handle(device);
+    if (status != BERTH_OK)
+        return status;
+    lock_acquire(&device->pressure.lock);
+    struct callback *callback = first_after(&device->pressure, id - 1);
+    bool found = callback && callback->id == id;
+    if (found)
+        list_remove(&callback->link);
+    lock_release(&device->pressure.lock);
+    if (!found)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "this device has no pressure callback with ID %" PRIu64, id);
+    release(callback);
+    return BERTH_OK;
+}

@@ -1,0 +1,22 @@
+/* A device's pressure callbacks. */
+#ifndef DEVICE_PRESSURE_H
+#define DEVICE_PRESSURE_H
+
+#include "base/list.h"
+#include "base/lock.h"
+
+#include <berth/pressure.h>
+
+struct pressure {
+    struct lock lock; /* guards the rest */
+    struct list callbacks;
+    uint64_t last_id;
+};
+
+void pressure_init(struct pressure *pressure);
+void pressure_destroy(struct pressure *pressure);
+
+/* Runs one round of callbacks, with no lock held. True if the request should be tried again. */
+bool pressure_run(berth_device *device, size_t bytes, int attempt);
+
+#endif

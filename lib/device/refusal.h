@@ -1,0 +1,18 @@
+/* Telling the caller of a refusal. */
+#ifndef DEVICE_REFUSAL_H
+#define DEVICE_REFUSAL_H
+
+#include "base/status.h"
+
+#include <berth/usage.h>
+
+enum refused {
+    REFUSED_BLOCK,
+    REFUSED_STREAM,
+    REFUSED_CONTEXT,
+};
+
+/* Sets this thread's message and last refusal, and returns the status. */
+COLD berth_status fail_refused(enum refused what, const berth_refusal *refusal);
+
+#endif

@@ -1,0 +1,59 @@
+#include "device/registry.h"
+
+#include "memory/block.h"
+
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list devices = {&devices, &devices};
+
+void registry_add(berth_device *device)
+{
+    pthread_mutex_lock(&registry_lock);
+    list_append(&devices, &device->link);
+    pthread_mutex_unlock(&registry_lock);
+}
+
+void registry_remove(berth_device *device)
+{
+    pthread_mutex_lock(&registry_lock);
+    list_remove(&device->link);
+    pthread_mutex_unlock(&registry_lock);
+}
+
+/* A device stays listed for a moment after its last reference went. */
+static bool retain_unless_closing(berth_device *device)
+{
+    unsigned references = atomic_load(&device->references);
+    while (references &&
+           !atomic_compare_exchange_weak(&device->references, &references, references + 1))
+        continue;
+    return references > 0;
+}
+
+berth_device *registry_find_owner(berth_ptr address)
+{
+    berth_device *owner = NULL;
+    pthread_mutex_lock(&registry_lock);
+    LIST_FOR_EACH (berth_device, device, &devices) {
+        enum standing standing = block_classify(&device->allocator, address);
+        if ((standing == ADDRESS_BLOCK || standing == ADDRESS_INTERIOR) &&
+            context_is_alive(device_context(device)) && retain_unless_closing(device)) {
+            owner = device;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&registry_lock);
+    return owner;
+}
+
+berth_status berth_pointer_owner(berth_ptr ptr, berth_device **out)
+{
+    if (!out)
+        return fail_null("out");
+    *out = NULL;
+    if (is_forked())
+        return fail_forked();
+    *out = registry_find_owner(ptr);
+    return *out ? BERTH_OK
+                : fail(BERTH_ERROR_INVALID_ARGUMENT, "%#llx is in no live block of any berth device",
+                       (unsigned long long)ptr);
+}

@@ -1,0 +1,198 @@
+#include "base/host.h"
+#include "device/device.h"
+#include "device/refusal.h"
+#include "quota/overhead.h"
+
+berth_status stream_start(berth_stream *stream, unsigned flags, berth_refusal *refusal)
+{
+    struct allocator *allocator = &stream->device->allocator;
+    if (!allocator_admit_overhead(allocator, STREAM_COST)) {
+        *refusal = allocator_refusal(allocator, BERTH_ERROR_QUOTA_EXCEEDED, STREAM_COST);
+        return BERTH_ERROR_QUOTA_EXCEEDED;
+    }
+    struct timeline *timeline = NULL;
+    berth_status status = timeline_create_stream(allocator->context, flags, &timeline);
+    if (status != BERTH_OK)
+        return status;
+    account_measure(&allocator->account);
+
+    stream->handle = timeline->handle;
+    status = roster_pin(&allocator->roster, timeline, &stream->cache);
+    if (status != BERTH_OK)
+        timeline_let_go(timeline);
+    timeline_release(timeline);
+    return status;
+}
+
+void stream_finish(berth_stream *stream)
+{
+    struct cache *cache = stream->cache;
+    if (!cache)
+        return;
+    /* The last chance to touch the handle, and so to let other streams have the holes. */
+    lock_acquire(&cache->lock);
+    if (!list_is_empty(&cache->segments))
+        cache_fence(cache);
+    lock_release(&cache->lock);
+    timeline_let_go(cache->timeline);
+    roster_unpin(cache);
+}
+
+berth_status stream_resolve(berth_device *device, berth_stream **stream)
+{
+    if (!*stream)
+        *stream = &device->default_stream;
+    const struct context *context = device_context((*stream)->device);
+    if (context == device_context(device))
+        return BERTH_OK;
+    return fail_foreign_stream(context->gpu, device_context(device)->gpu);
+}
+
+static berth_status create(berth_stream *stream)
+{
+    berth_device *device = stream->device;
+    for (int attempt = 0;; attempt++) {
+        struct guard guard;
+        berth_status status = allocator_enter(&device->allocator, &guard, "creating a stream");
+        if (status != BERTH_OK)
+            return status;
+        berth_refusal refusal = {0};
+        status = stream_start(stream, CU_STREAM_NON_BLOCKING, &refusal);
+        allocator_leave(&device->allocator, &guard);
+
+        if (!refusal.status)
+            return status;
+        if (!pressure_run(device, refusal.requested, attempt)) {
+            atomic_fetch_add(&device->refusals, 1);
+            return fail_refused(REFUSED_STREAM, &refusal);
+        }
+    }
+}
+
+static berth_status wrap(berth_stream *stream)
+{
+    if (stream->handle == CU_STREAM_PER_THREAD)
+        return BERTH_OK;
+    struct allocator *allocator = &stream->device->allocator;
+    berth_status status =
+        roster_pin_native(&allocator->roster, allocator->context, stream->handle, &stream->cache);
+    if (status == BERTH_OK)
+        timeline_hold(stream->cache->timeline);
+    return status;
+}
+
+static berth_status make(berth_device *device, CUstream handle,
+                         berth_status (*set_up)(berth_stream *), berth_stream **out)
+{
+    if (is_forked())
+        return fail_forked();
+    berth_stream *stream = host_allocate_isolated(sizeof *stream);
+    if (!stream)
+        return fail_host_memory();
+    stream->device = device;
+    stream->handle = handle;
+
+    berth_status status = set_up(stream);
+    if (status != BERTH_OK) {
+        host_free(stream);
+        return status;
+    }
+    berth_stream_retain(stream);
+    *out = stream;
+    return BERTH_OK;
+}
+
+berth_status berth_stream_create(berth_device *device, berth_stream **out)
+{
+    if (out)
+        *out = NULL;
+    return device && out ? make(device, NULL, create, out) : fail_null("device and out");
+}
+
+berth_status berth_stream_wrap(berth_device *device, void *cu_stream, berth_stream **out)
+{
+    if (out)
+        *out = NULL;
+    return device && out ? make(device, cu_stream, wrap, out) : fail_null("device and out");
+}
+
+berth_status berth_stream_locate(void *cu_stream, int *ordinal, void **cu_context)
+{
+    berth_status status = driver_start();
+    if (status != BERTH_OK)
+        return status;
+    CUcontext context = NULL;
+    CUresult result = native_is_token(cu_stream) ? cu.CtxGetCurrent(&context)
+                                                 : cu.StreamGetCtx(cu_stream, &context);
+    if (result != CUDA_SUCCESS)
+        return fail_driver(result, "locating the stream");
+    if (!context)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "a default stream is on the GPU of the current context, and this thread has "
+                    "none; pass a created stream, or name the GPU");
+
+    struct gpu *gpu = NULL;
+    status = gpu_of_context(context, &gpu);
+    if (status == BERTH_OK && ordinal)
+        *ordinal = gpu->ordinal;
+    if (status == BERTH_OK && cu_context)
+        *cu_context = context;
+    return status;
+}
+
+berth_stream *berth_device_stream(berth_device *device)
+{
+    return device ? &device->default_stream : NULL;
+}
+
+void *berth_stream_native(const berth_stream *stream)
+{
+    return stream ? stream->handle : NULL;
+}
+
+berth_device *berth_stream_device(const berth_stream *stream)
+{
+    return stream ? stream->device : NULL;
+}
+
+berth_status berth_stream_synchronize(berth_stream *stream)
+{
+    berth_status status = check_handle(stream);
+    if (status != BERTH_OK)
+        return status;
+    struct guard guard;
+    CUresult result = guard_enter(&guard, device_context(stream->device));
+    if (result == CUDA_SUCCESS) {
+        result = native_check(stream->handle);
+        if (result == CUDA_SUCCESS)
+            result = cu.StreamSynchronize(stream->handle);
+        guard_leave(&guard);
+    }
+    return driver_status(result, "waiting for the stream");
+}
+
+void berth_stream_retain(berth_stream *stream)
+{
+    if (!stream)
+        return;
+    berth_device_retain(stream->device);
+    atomic_fetch_add(&stream->references, 1);
+}
+
+void berth_stream_release(berth_stream *stream)
+{
+    if (!stream || is_forked())
+        return;
+    berth_device *device = stream->device;
+    unsigned references = atomic_load(&stream->references);
+    do {
+        if (references == 0)
+            return; /* the default stream, which was only borrowed */
+    } while (!atomic_compare_exchange_weak(&stream->references, &references, references - 1));
+
+    if (references == 1 && stream != &device->default_stream) {
+        stream_finish(stream);
+        host_free(stream);
+    }
+    berth_device_release(device);
+}

@@ -1,0 +1,45 @@
+/* The public calls on a device's memory as a whole. */
+#include "device/device.h"
+
+berth_status berth_device_usage(berth_device *device, berth_usage *out, size_t out_size)
+{
+    struct guard guard;
+    berth_status status = check_handle(device);
+    if (status == BERTH_OK)
+        status = allocator_enter(&device->allocator, &guard, "reading the usage");
+    if (status != BERTH_OK)
+        return status;
+    account_measure(&device->allocator.account);
+    berth_usage usage = allocator_usage(&device->allocator);
+    allocator_leave(&device->allocator, &guard);
+    return export_struct(&usage, sizeof usage, out, out_size);
+}
+
+berth_status berth_device_counters(berth_device *device, berth_counters *out, size_t out_size)
+{
+    berth_status status = check_handle(device);
+    if (status != BERTH_OK)
+        return status;
+    const struct allocator *allocator = &device->allocator;
+    pthread_mutex_lock(&allocator->account.gpu->growth);
+    berth_counters counters = {
+        .driver_allocations = allocator->store.allocations,
+        .driver_frees = allocator->store.frees,
+        .peak_held = allocator->account.peak_held,
+        .refusals = atomic_load(&device->refusals),
+    };
+    pthread_mutex_unlock(&allocator->account.gpu->growth);
+    return export_struct(&counters, sizeof counters, out, out_size);
+}
+
+berth_status berth_device_trim(berth_device *device, size_t keep)
+{
+    berth_status status = check_handle(device);
+    return status == BERTH_OK ? allocator_trim(&device->allocator, keep) : status;
+}
+
+berth_status berth_device_check(berth_device *device)
+{
+    berth_status status = check_handle(device);
+    return status == BERTH_OK ? allocator_check(&device->allocator) : status;
+}

@@ -1,0 +1,133 @@
+#include "driver/driver.h"
+
+#include "base/fork.h"
+#include "base/log.h"
+#include "driver/library.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct driver cu;
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER; /* guards `cu` until started */
+static atomic_bool started;
+
+static const struct entry {
+    const char *name;
+    int version;
+    void *slot;
+} entries[] = {
+#define DESCRIBE_ENTRY(name, version) {"cu" #name, version, &cu.name},
+    DRIVER_ENTRIES(DESCRIBE_ENTRY)
+#undef DESCRIBE_ENTRY
+};
+
+static berth_status fail_too_old(const char *missing)
+{
+    return fail(BERTH_ERROR_NO_DRIVER,
+                "the CUDA driver has no %s; berth needs a driver for CUDA 12.0 or later", missing);
+}
+
+static berth_status bind_entries(void *library)
+{
+    PFN_cuGetProcAddress_v12000 look_up = NULL;
+    if (!library_bind(library, "cuGetProcAddress_v2", &look_up))
+        return fail_too_old("cuGetProcAddress_v2");
+    for (const struct entry *entry = entries; entry < entries + COUNT_OF(entries); entry++) {
+        CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+        look_up(entry->name, entry->slot, entry->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &found);
+        if (found != CU_GET_PROC_ADDRESS_SUCCESS)
+            return fail_too_old(entry->name);
+    }
+    void (*marker)(void) = NULL;
+    cu.simulated = library_bind(library, "berth_sim_violations", &marker);
+    return driver_status(cu.DriverGetVersion(&cu.version), "reading the driver's version");
+}
+
+static const char *result_name(CUresult result)
+{
+    const char *name = NULL;
+    cu.GetErrorName(result, &name);
+    return name ? name : "an unknown error";
+}
+
+static berth_status start_cuda(void)
+{
+    void *library = NULL;
+    berth_status status = library_open_cuda(&library);
+    if (status == BERTH_OK)
+        status = bind_entries(library);
+    if (status != BERTH_OK)
+        return status;
+
+    fork_watch();
+    CUresult result = cu.Init(0);
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return BERTH_OK;
+    if (result == CUDA_ERROR_NOT_INITIALIZED)
+        return fail_forked(); /* other code started CUDA before the fork */
+    if (result != CUDA_SUCCESS)
+        return fail(BERTH_ERROR_NO_DRIVER, "the CUDA driver cannot start: %s (%d); %s",
+                    result_name(result), result,
+                    cu.simulated ? "check BERTH_SIM" : "check that nvidia-smi works");
+    return driver_status(cu.DeviceGetCount(&cu.device_count), "counting the GPUs");
+}
+
+berth_status driver_start(void)
+{
+    if (is_forked())
+        return fail_forked();
+    if (atomic_load(&started))
+        return BERTH_OK;
+
+    pthread_mutex_lock(&start_lock);
+    bool is_first = !atomic_load(&started);
+    berth_status status = is_first ? start_cuda() : BERTH_OK;
+    atomic_store(&started, status == BERTH_OK);
+    pthread_mutex_unlock(&start_lock);
+
+    if (is_first && status == BERTH_OK && cu.simulated)
+        log_message(BERTH_LOG_INFO, "using the simulated CUDA driver; no real GPU is involved");
+    return status;
+}
+
+berth_status fail_driver(CUresult result, const char *doing)
+{
+    berth_status status = BERTH_ERROR_DRIVER;
+    const char *advice = "";
+    switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        status = BERTH_ERROR_OUT_OF_MEMORY;
+        advice = "; the GPU is full, and nvidia-smi shows who holds it";
+        break;
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_DEINITIALIZED:
+        status = BERTH_ERROR_CONTEXT_LOST;
+        advice = "; the context was reset or destroyed, so release the device and open it again";
+        break;
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+        status = BERTH_ERROR_CONTEXT_LOST;
+        advice = "; earlier work faulted on the GPU, and the process must be restarted";
+        break;
+    case CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED:
+    case CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        status = BERTH_ERROR_UNSUPPORTED;
+        advice = "; a stream is capturing a graph, so do this before or after the capture";
+        break;
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+        advice = "; another process has the GPU in exclusive mode";
+        break;
+    default:
+        break;
+    }
+    return fail(status, "%s failed with %s (%d)%s", doing, result_name(result), result, advice);
+}

@@ -1,0 +1,76 @@
+/* The CUDA driver's entry points: cu.MemAlloc() is cuMemAlloc(). */
+#ifndef DRIVER_DRIVER_H
+#define DRIVER_DRIVER_H
+
+#include "base/status.h"
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+/* Each is asked for at the version that gave it the signature used here. At a later version, the
+ * same name may take more parameters. */
+#define DRIVER_ENTRIES(ENTRY)                                                                      \
+    ENTRY(CtxGetId, 12000)                                                                         \
+    ENTRY(StreamIsCapturing, 10000)                                                                \
+    ENTRY(StreamGetId, 12000)                                                                      \
+    ENTRY(CtxCreate, 3020)                                                                         \
+    ENTRY(CtxDestroy, 4000)                                                                        \
+    ENTRY(CtxGetCurrent, 4000)                                                                     \
+    ENTRY(CtxGetDevice, 2000)                                                                      \
+    ENTRY(CtxGetLimit, 3010)                                                                       \
+    ENTRY(CtxPopCurrent, 4000)                                                                     \
+    ENTRY(CtxPushCurrent, 4000)                                                                    \
+    ENTRY(CtxSetLimit, 3010)                                                                       \
+    ENTRY(CtxSynchronize, 2000)                                                                    \
+    ENTRY(DeviceGet, 2000)                                                                         \
+    ENTRY(DeviceGetAttribute, 2000)                                                                \
+    ENTRY(DeviceGetCount, 2000)                                                                    \
+    ENTRY(DeviceGetName, 2000)                                                                     \
+    ENTRY(DeviceGetPCIBusId, 4010)                                                                 \
+    ENTRY(DeviceGetUuid, 11040)                                                                    \
+    ENTRY(DevicePrimaryCtxGetState, 7000)                                                          \
+    ENTRY(DevicePrimaryCtxRelease, 11000)                                                          \
+    ENTRY(DevicePrimaryCtxRetain, 7000)                                                            \
+    ENTRY(DeviceTotalMem, 3020)                                                                    \
+    ENTRY(DriverGetVersion, 2020)                                                                  \
+    ENTRY(EventCreate, 2000)                                                                       \
+    ENTRY(EventDestroy, 4000)                                                                      \
+    ENTRY(EventElapsedTime, 2000)                                                                  \
+    ENTRY(EventQuery, 2000)                                                                        \
+    ENTRY(EventRecord, 2000)                                                                       \
+    ENTRY(EventSynchronize, 2000)                                                                  \
+    ENTRY(GetErrorName, 6000)                                                                      \
+    ENTRY(Init, 2000)                                                                              \
+    ENTRY(MemAlloc, 3020)                                                                          \
+    ENTRY(MemFree, 3020)                                                                           \
+    ENTRY(MemGetInfo, 3020)                                                                        \
+    ENTRY(StreamCreate, 2000)                                                                      \
+    ENTRY(StreamDestroy, 4000)                                                                     \
+    ENTRY(StreamGetCtx, 9020)                                                                      \
+    ENTRY(StreamSynchronize, 2000)                                                                 \
+    ENTRY(StreamWaitEvent, 3020)                                                                   \
+    ENTRY(ThreadExchangeStreamCaptureMode, 10010)
+
+struct driver {
+#define DECLARE_ENTRY(name, version) PFN_cu##name##_v##version name;
+    DRIVER_ENTRIES(DECLARE_ENTRY)
+#undef DECLARE_ENTRY
+    int version;
+    int device_count;
+    bool simulated;
+};
+
+extern HIDDEN struct driver cu;
+
+/* Loads the driver and starts CUDA, unless that was done. A failure is not remembered. */
+berth_status driver_start(void);
+
+/* Sets the message for a driver failure while `doing` something, and returns its status. */
+COLD berth_status fail_driver(CUresult result, const char *doing);
+
+static inline berth_status driver_status(CUresult result, const char *doing)
+{
+    return result == CUDA_SUCCESS ? BERTH_OK : fail_driver(result, doing);
+}
+
+#endif

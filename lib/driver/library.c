@@ -1,0 +1,70 @@
+#include "driver/library.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Where libcuda was found, ending in a slash; empty for the loader's search path. */
+static char directory[PATH_MAX];
+
+static void *open_in_directory(const char *name)
+{
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s%s", directory, name);
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+/* The simulator lies beside a shared libberth wherever that was moved. A program that linked the
+ * static one finds it where it was installed. */
+static void *open_simulator(void)
+{
+    Dl_info self;
+    const char *slash = dladdr(directory, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    if (slash) {
+        snprintf(directory, sizeof directory, "%.*s/berth-sim/", (int)(slash - self.dli_fname),
+                 self.dli_fname);
+        void *library = open_in_directory("libcuda.so.1");
+        if (library)
+            return library;
+    }
+    snprintf(directory, sizeof directory, "%s/", BERTH_SIM_DIRECTORY);
+    return open_in_directory("libcuda.so.1");
+}
+
+berth_status library_open_cuda(void **out)
+{
+    const char *choice = secure_getenv("BERTH_DRIVER");
+    if (choice && strcmp(choice, "sim") == 0) {
+        *out = open_simulator();
+        return *out ? BERTH_OK
+                    : fail(BERTH_ERROR_NO_DRIVER,
+                           "BERTH_DRIVER=sim, but the simulator cannot be loaded (%s); install it, "
+                           "or unset BERTH_DRIVER and put its folder on LD_LIBRARY_PATH",
+                           dlerror());
+    }
+    if (choice && *choice && strcmp(choice, "cuda") != 0)
+        return fail(BERTH_ERROR_NO_DRIVER, "BERTH_DRIVER is '%.64s'; it must be cuda or sim",
+                    choice);
+
+    directory[0] = '\0';
+    *out = open_in_directory("libcuda.so.1");
+    return *out ? BERTH_OK
+                : fail(BERTH_ERROR_NO_DRIVER,
+                       "the CUDA driver cannot be loaded (%s); install NVIDIA's driver, or set "
+                       "BERTH_DRIVER=sim to use the simulator",
+                       dlerror());
+}
+
+void *library_open_nvml(void)
+{
+    return open_in_directory("libnvidia-ml.so.1");
+}
+
+bool library_bind(void *library, const char *name, void *entry)
+{
+    void *address = dlsym(library, name);
+    memcpy(entry, &address, sizeof address);
+    return address != NULL;
+}

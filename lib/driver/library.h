@@ -1,0 +1,16 @@
+/* Finding NVIDIA's libraries, or the simulator's stand-ins for them. */
+#ifndef DRIVER_LIBRARY_H
+#define DRIVER_LIBRARY_H
+
+#include "base/status.h"
+
+/* Opens libcuda, as BERTH_DRIVER chooses. It stays loaded for good. */
+berth_status library_open_cuda(void **out);
+
+/* Opens the NVML that goes with it. NULL if there is none. */
+void *library_open_nvml(void);
+
+/* Stores a symbol's address in the function pointer at `entry`. False if it is missing. */
+bool library_bind(void *library, const char *name, void *entry);
+
+#endif

@@ -1,0 +1,39 @@
+/* The part of NVML that berth uses, because not every toolkit has nvml.h.
+ * tests/nvml_abi.c holds this against it where it exists. */
+#ifndef DRIVER_NVML_ABI_H
+#define DRIVER_NVML_ABI_H
+
+#include <limits.h>
+
+enum nvml_result {
+    NVML_RESULT_SUCCESS = 0,
+    NVML_RESULT_UNINITIALIZED = 1,
+    NVML_RESULT_INVALID_ARGUMENT = 2,
+    NVML_RESULT_NO_PERMISSION = 4,
+    NVML_RESULT_NOT_FOUND = 6,
+    NVML_RESULT_INSUFFICIENT_SIZE = 7,
+    NVML_RESULT_DRIVER_NOT_LOADED = 9,
+};
+
+#define NVML_USED_UNKNOWN ULLONG_MAX
+
+struct nvml_device;
+
+struct nvml_process {
+    unsigned pid;
+    unsigned long long used; /* bytes, or NVML_USED_UNKNOWN */
+    unsigned gpu_instance;
+    unsigned compute_instance;
+};
+
+/* nvmlInit_v2 */
+typedef enum nvml_result nvml_init_fn(void);
+
+/* nvmlDeviceGetHandleByUUID */
+typedef enum nvml_result nvml_find_fn(const char *uuid, struct nvml_device **out);
+
+/* nvmlDeviceGetComputeRunningProcesses_v3 */
+typedef enum nvml_result nvml_list_fn(struct nvml_device *device, unsigned *count,
+                                      struct nvml_process *processes);
+
+#endif

@@ -1,0 +1,85 @@
+/* The heap checker. It verifies everything that span.h and heap.h promise. */
+#include "heap/heap.h"
+
+/* Checks the block or hole that starts at `first`, apart from its neighbours. */
+static const char *check_range(const struct heap *heap, const struct span *span, uint32_t first)
+{
+    uint32_t tag = span->tags[first];
+    bool is_hole = !(tag & TAG_BLOCK);
+    if (is_hole && (tag == 0 || tag > heap->used))
+        return "a range starts with a tag that means nothing";
+    if (is_hole && (heap->holes[tag].span != span || heap->holes[tag].first != first))
+        return "a hole is not where its tag is";
+
+    uint32_t length = heap_length_of(heap, tag);
+    if (length == 0 || length > span->granules - first)
+        return "a range is empty or leaves its span";
+    if (length > 1 && span->tags[first + length - 1] != (is_hole ? tag : 0))
+        return "the tags at a range's ends disagree";
+    for (uint32_t inside = 1; inside < length; inside++)
+        if (span->tags[first + inside] & TAG_BLOCK)
+            return "a block starts inside another range";
+    return NULL;
+}
+
+const char *heap_check_span(const struct heap *heap, const struct span *span,
+                            struct heap_census *census)
+{
+    if (span->tags[-1] || span->tags[span->granules])
+        return "a tag was written outside its span";
+    bool after_hole = false;
+    for (uint32_t first = 0; first < span->granules;) {
+        const char *problem = check_range(heap, span, first);
+        if (problem)
+            return problem;
+        bool is_hole = !(span->tags[first] & TAG_BLOCK);
+        if (is_hole && after_hole)
+            return "two holes touch";
+
+        uint32_t length = heap_length_of(heap, span->tags[first]);
+        census->holes += is_hole;
+        census->blocks += !is_hole;
+        census->taken += is_hole ? 0 : length;
+        after_hole = is_hole;
+        first += length;
+    }
+    census->spans++;
+    return NULL;
+}
+
+static const char *check_bin(const struct heap *heap, uint32_t bin, uint64_t *listed)
+{
+    if ((heap->words[bin / 64] >> (bin % 64) & 1) != (heap->bins[bin] != 0) ||
+        (heap->summary >> (bin / 64) & 1) != (heap->words[bin / 64] != 0))
+        return "a bitmap disagrees with its bins";
+    uint32_t previous = 0;
+    for (uint32_t number = heap->bins[bin]; number; number = heap->holes[number].next) {
+        if (number > heap->used || heap->holes[number].previous != previous)
+            return "a bin's list is broken";
+        const struct hole *hole = &heap->holes[number];
+        if (hole->bin != bin || heap_bin_of(hole->length) != bin)
+            return "a hole is in the wrong bin";
+        if (hole->span->tags[hole->first] != number)
+            return "a listed hole has no tag";
+        previous = number;
+        ++*listed;
+    }
+    return NULL;
+}
+
+const char *heap_check(const struct heap *heap, const struct heap_census *census)
+{
+    uint64_t listed = 0;
+    for (uint32_t bin = 0; bin < HEAP_BINS; bin++) {
+        const char *problem = check_bin(heap, bin, &listed);
+        if (problem)
+            return problem;
+    }
+    if (listed != census->holes)
+        return "the bins do not list the holes of the spans";
+    if (heap->taken != census->taken)
+        return "the count of taken granules is wrong";
+    if (heap->capacity && heap->headroom + census->blocks + census->spans + 1 != heap->capacity)
+        return "the headroom is wrong";
+    return NULL;
+}

@@ -1,0 +1,64 @@
+#include "heap/heap.h"
+
+#include "base/host.h"
+
+enum {
+    FIRST_CAPACITY = 256
+};
+
+bool heap_reserve(struct heap *heap)
+{
+    if (heap->headroom >= 2)
+        return true;
+    if (heap->capacity >= TAG_BLOCK)
+        return false;
+    uint32_t capacity = heap->capacity ? 2 * heap->capacity : FIRST_CAPACITY;
+    struct hole *holes = host_resize(heap->holes, capacity * sizeof *holes);
+    if (!holes)
+        return false;
+
+    holes[0] = (struct hole){0};
+    heap->holes = holes;
+    heap->headroom += capacity - (heap->capacity ? heap->capacity : 1);
+    heap->capacity = capacity;
+    return true;
+}
+
+void heap_destroy(struct heap *heap)
+{
+    host_free(heap->holes);
+}
+
+void heap_add_span(struct heap *heap, struct span *span)
+{
+    heap_link(heap, heap_new_hole(heap), span, 0, span->granules);
+    heap->headroom--;
+}
+
+void heap_remove_span(struct heap *heap, struct span *span)
+{
+    heap_absorb(heap, span->tags[0]);
+    heap->headroom++;
+}
+
+uint32_t heap_search(const struct heap *heap, uint32_t length)
+{
+    if (!heap->summary)
+        return 0;
+    uint32_t number = heap->bins[heap_bin_of(length)];
+    while (number && heap->holes[number].length < length)
+        number = heap->holes[number].next;
+    return number ? number : heap_find(heap, length);
+}
+
+uint32_t heap_longest_hole(const struct heap *heap)
+{
+    if (!heap->summary)
+        return 0;
+    int index = 63 - __builtin_clzll(heap->summary);
+    int bin = 64 * index + 63 - __builtin_clzll(heap->words[index]);
+    uint64_t longest = 0;
+    for (uint32_t number = heap->bins[bin]; number; number = heap->holes[number].next)
+        longest = larger(longest, heap->holes[number].length);
+    return (uint32_t)longest;
+}

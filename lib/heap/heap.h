@@ -1,0 +1,195 @@
+/* Takes and gives back ranges of spans in constant time, by two-level segregated fit.
+ *
+ * Holes are listed in bins by length, 32 bins to each power of two, and two levels of bitmaps say
+ * which bins have any. Lengths count granules, which all spans of a heap share. The caller locks.
+ *
+ * The steps of a cache hit are inline here; heap.c has the rest. Zeroed memory is an empty heap. */
+#ifndef HEAP_HEAP_H
+#define HEAP_HEAP_H
+
+#include "heap/span.h"
+
+enum {
+    HEAP_STEP_BITS = 5,
+    HEAP_BINS = (29 - HEAP_STEP_BITS) << HEAP_STEP_BITS, /* for lengths up to TAG_LENGTH */
+    HEAP_WORDS = HEAP_BINS / 64 + 1,                     /* one to spare, for "past the last bin" */
+};
+
+/* Hole 0 stands for none. It has no length, and absorbs the writes that would need a branch. */
+struct hole {
+    struct span *span;
+    uint32_t first;
+    uint32_t length;
+    uint32_t previous; /* in its bin */
+    uint32_t next;     /* in its bin, or among the spare ones */
+    uint32_t bin;
+};
+
+struct heap {
+    struct hole *holes;
+    uint32_t spare;    /* a list of holes that were used before */
+    uint32_t used;     /* holes above this number never were */
+    uint32_t capacity; /* of `holes` */
+    /* There are never more holes than blocks plus spans. Each of those books a hole when it is
+     * made, so that giving back cannot fail. This many are not booked. */
+    uint32_t headroom;
+    uint64_t taken;             /* granules in blocks */
+    uint64_t summary;           /* a bit for each word that is not zero */
+    uint64_t words[HEAP_WORDS]; /* a bit for each bin that is not empty */
+    uint32_t bins[HEAP_BINS];
+};
+
+/* Makes headroom for one span and one block. False if the host is out of memory. */
+bool heap_reserve(struct heap *heap);
+void heap_destroy(struct heap *heap);
+
+/* Adds a span that has no blocks. It needs headroom. */
+void heap_add_span(struct heap *heap, struct span *span);
+
+/* Removes a span that is idle: one that has no blocks. */
+void heap_remove_span(struct heap *heap, struct span *span);
+
+/* Like heap_find(), but never misses a hole that fits. Linear in the holes of one bin. */
+uint32_t heap_search(const struct heap *heap, uint32_t length);
+
+uint32_t heap_longest_hole(const struct heap *heap);
+
+/* The checker: add each span to a zeroed census, then hold the heap against it. Both return NULL,
+ * or what is wrong. */
+struct heap_census {
+    uint64_t spans;
+    uint64_t blocks;
+    uint64_t holes;
+    uint64_t taken;
+};
+const char *heap_check_span(const struct heap *heap, const struct span *span,
+                            struct heap_census *census);
+const char *heap_check(const struct heap *heap, const struct heap_census *census);
+
+/* The length of the block or hole that starts with this tag. */
+static inline uint32_t heap_length_of(const struct heap *heap, uint32_t tag)
+{
+    return tag & TAG_BLOCK ? tag & TAG_LENGTH : heap->holes[tag].length;
+}
+
+static inline bool heap_span_is_idle(const struct heap *heap, const struct span *span)
+{
+    return !(span->tags[0] & TAG_BLOCK) && heap->holes[span->tags[0]].length == span->granules;
+}
+
+/* Lengths below 64 have a bin each. */
+static ALWAYS_INLINE uint32_t heap_bin_of(uint32_t length)
+{
+    uint32_t dropped = 31 - HEAP_STEP_BITS - (uint32_t)__builtin_clz(length | 1 << HEAP_STEP_BITS);
+    return (dropped << HEAP_STEP_BITS) + (length >> dropped);
+}
+
+/* Lists a hole under its length, and tags its ends. */
+static ALWAYS_INLINE void heap_link(struct heap *heap, uint32_t number, struct span *span,
+                                    uint32_t first, uint32_t length)
+{
+    uint32_t bin = heap_bin_of(length);
+    uint32_t next = heap->bins[bin];
+    heap->holes[number] = (struct hole){span, first, length, 0, next, bin};
+    heap->holes[next].previous = number;
+    heap->bins[bin] = number;
+    heap->words[bin / 64] |= UINT64_C(1) << (bin % 64);
+    heap->summary |= UINT64_C(1) << (bin / 64);
+    span->tags[first] = number;
+    span->tags[first + length - 1] = number;
+}
+
+/* Whether a hole is first or last in its bin cannot be predicted, so this does not branch. */
+static ALWAYS_INLINE void heap_unlink(struct heap *heap, uint32_t number)
+{
+    struct hole hole = heap->holes[number];
+    heap->holes[hole.next].previous = hole.previous;
+    heap->holes[hole.previous].next = hole.next;
+    uint32_t head = heap->bins[hole.bin];
+    head = head == number ? hole.next : head;
+    heap->bins[hole.bin] = head;
+
+    uint64_t word = heap->words[hole.bin / 64] & ~((uint64_t)!head << (hole.bin % 64));
+    heap->words[hole.bin / 64] = word;
+    heap->summary &= ~((uint64_t)!word << (hole.bin / 64));
+}
+
+static ALWAYS_INLINE uint32_t heap_new_hole(struct heap *heap)
+{
+    uint32_t number = heap->spare;
+    if (unlikely(!number))
+        return ++heap->used;
+    heap->spare = heap->holes[number].next;
+    return number;
+}
+
+static ALWAYS_INLINE void heap_retire_hole(struct heap *heap, uint32_t number)
+{
+    heap->holes[number].next = heap->spare;
+    heap->spare = number;
+}
+
+/* A hole of at least `length`, or 0: the first of that length's own bin if it fits, or else one
+ * from the next bin that has any. It needs headroom. */
+static ALWAYS_INLINE uint32_t heap_find(const struct heap *heap, uint32_t length)
+{
+    uint32_t bin = heap_bin_of(length);
+    bin += heap->holes[heap->bins[bin]].length < length;
+
+    uint32_t index = bin / 64;
+    uint64_t word = heap->words[index] & (UINT64_MAX << (bin % 64));
+    if (!word) {
+        uint64_t later = heap->summary & (UINT64_MAX << 1 << index);
+        if (unlikely(!later))
+            return 0;
+        index = (uint32_t)__builtin_ctzll(later);
+        word = heap->words[index];
+    }
+    return heap->bins[64 * index + (uint32_t)__builtin_ctzll(word)];
+}
+
+/* Cuts a block from the start of a hole and returns its address. It needs headroom. */
+static ALWAYS_INLINE uint64_t heap_take(struct heap *heap, uint32_t number, uint32_t length,
+                                        uint32_t marks)
+{
+    struct span *span = heap->holes[number].span;
+    uint32_t first = heap->holes[number].first;
+    uint32_t rest = heap->holes[number].length - length;
+    heap_unlink(heap, number);
+    if (rest)
+        heap_link(heap, number, span, first + length, rest);
+    else
+        heap_retire_hole(heap, number);
+
+    span->tags[first + length - 1] = 0;
+    span->tags[first] = TAG_BLOCK | marks | length;
+    heap->headroom--;
+    heap->taken += length;
+    return span->base + ((uint64_t)first << span->shift);
+}
+
+/* Removes the hole with this tag, if it is one, and returns its length. */
+static ALWAYS_INLINE uint32_t heap_absorb(struct heap *heap, uint32_t tag)
+{
+    if ((int32_t)tag <= 0) /* either end of a block, or the end of the span */
+        return 0;
+    heap_unlink(heap, tag);
+    heap_retire_hole(heap, tag);
+    return heap->holes[tag].length;
+}
+
+/* Turns the block with this tag into a hole, merged with those beside it. */
+static ALWAYS_INLINE void heap_give(struct heap *heap, struct span *span, uint32_t *tag)
+{
+    uint32_t first = (uint32_t)(tag - span->tags);
+    uint32_t length = *tag & TAG_LENGTH;
+    *tag = 0;
+    heap->headroom++;
+    heap->taken -= length;
+
+    uint32_t before = heap_absorb(heap, tag[-1]);
+    uint32_t after = heap_absorb(heap, tag[length]);
+    heap_link(heap, heap_new_hole(heap), span, first - before, before + length + after);
+}
+
+#endif

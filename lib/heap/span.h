@@ -1,0 +1,60 @@
+/* A span is a range of addresses, cut into equal granules and described by one tag for each.
+ *
+ * Every granule lies in a block (taken) or in a hole (free), and no two holes touch. Only the tags
+ * at their ends mean anything:
+ *
+ *              first granule                 last granule, if another
+ *     block    TAG_BLOCK | marks | length    0
+ *     hole     the hole's number             the hole's number
+ *
+ * A tag in between may hold a stale hole number, but never TAG_BLOCK. So one load tells whether an
+ * address starts a block, and its neighbours are found without a search. The addresses themselves
+ * are never touched. */
+#ifndef HEAP_SPAN_H
+#define HEAP_SPAN_H
+
+#include "base/compiler.h"
+
+#define TAG_BLOCK (UINT32_C(1) << 31)
+#define TAG_MARK(n) (UINT32_C(1) << (28 + (n))) /* three bits for the heap's user */
+#define TAG_LENGTH (TAG_MARK(0) - 1)
+
+struct span {
+    uint64_t base;
+    uint32_t *tags; /* with a zero before the first and after the last */
+    uint32_t granules;
+    uint32_t shift; /* a granule is 2^shift bytes */
+};
+
+/* For a multiple of the granule, and at most TAG_LENGTH of them. The caller sets the base. */
+bool span_init(struct span *span, uint64_t bytes, unsigned shift);
+void span_destroy(struct span *span);
+
+/* The tag of the block that holds this address anywhere, or NULL. Takes linear time. */
+uint32_t *span_block_around(const struct span *span, uint64_t address);
+
+static inline uint64_t span_bytes(const struct span *span)
+{
+    return (uint64_t)span->granules << span->shift;
+}
+
+static inline uint64_t span_block_bytes(const struct span *span, uint32_t tag)
+{
+    return (uint64_t)(tag & TAG_LENGTH) << span->shift;
+}
+
+static ALWAYS_INLINE bool span_holds(const struct span *span, uint64_t address)
+{
+    return address - span->base < span_bytes(span);
+}
+
+/* The tag of the block that starts at an address which the span holds, or NULL. */
+static ALWAYS_INLINE uint32_t *span_block_at(const struct span *span, uint64_t address)
+{
+    uint64_t offset = address - span->base;
+    uint64_t granule = offset >> span->shift;
+    uint32_t *tag = &span->tags[granule];
+    return granule << span->shift == offset && (*tag & TAG_BLOCK) ? tag : NULL;
+}
+
+#endif

@@ -1,0 +1,151 @@
+#include "memory/allocator.h"
+
+#include "memory/policy.h"
+#include "memory/reclaim.h"
+#include "memory/survey.h"
+
+void allocator_init(struct allocator *allocator, struct gpu *gpu, const berth_options *options)
+{
+    allocator->max_cache = size_resolve(options->max_cache, gpu->info.total_memory);
+    account_init(&allocator->account, gpu, options);
+    store_init(&allocator->store, &allocator->account);
+    roster_init(&allocator->roster);
+    policy_update(allocator);
+}
+
+static void note_leaks(const struct cache *cache, const struct segment *segment,
+                       struct leaks *leaks)
+{
+    const struct span *span = &segment->span;
+    for (uint32_t first = 0; first < span->granules;) {
+        uint32_t tag = span->tags[first];
+        if ((tag & TAG_BLOCK) && !(tag & BLOCK_PENDING)) {
+            if (leaks->blocks < COUNT_OF(leaks->first))
+                leaks->first[leaks->blocks] = span->base + ((uint64_t)first << span->shift);
+            leaks->blocks++;
+            leaks->bytes += span_block_bytes(span, tag);
+        }
+        first += heap_length_of(&cache->heaps[segment->pool], tag);
+    }
+}
+
+struct leaks allocator_destroy(struct allocator *allocator)
+{
+    /* After a reset the memory is gone, and its addresses may be another's. */
+    struct guard guard;
+    bool alive = allocator->context && guard_enter(&guard, allocator->context) == CUDA_SUCCESS;
+    struct leaks leaks = {0};
+    FOR_EACH_CACHE (cache, &allocator->roster) {
+        LIST_FOR_EACH (segment, segment, &cache->segments) {
+            note_leaks(cache, segment, &leaks);
+            if (alive && segment_destroy(&allocator->store, segment) == CUDA_SUCCESS)
+                continue;
+            leaks.unreturned += alive ? segment_bytes(segment) : 0;
+            segment_forget(&allocator->store, segment);
+        }
+    }
+    if (alive)
+        guard_leave(&guard);
+    roster_destroy(&allocator->roster);
+    store_destroy(&allocator->store);
+    return leaks;
+}
+
+berth_status allocator_enter(struct allocator *allocator, struct guard *guard, const char *doing)
+{
+    pthread_mutex_lock(&allocator->account.gpu->growth);
+    CUresult result = guard_enter(guard, allocator->context);
+    if (result != CUDA_SUCCESS)
+        pthread_mutex_unlock(&allocator->account.gpu->growth);
+    return driver_status(result, doing);
+}
+
+void allocator_leave(struct allocator *allocator, struct guard *guard)
+{
+    policy_update(allocator);
+    guard_leave(guard);
+    pthread_mutex_unlock(&allocator->account.gpu->growth);
+}
+
+berth_usage allocator_usage(struct allocator *allocator)
+{
+    struct survey survey = survey_caches(allocator);
+    berth_usage usage = account_usage(&allocator->account);
+    usage.in_use = survey.in_use;
+    usage.available = survey_available(allocator, &survey);
+    return usage;
+}
+
+berth_refusal allocator_refusal(struct allocator *allocator, berth_status status, uint64_t bytes)
+{
+    berth_usage usage = allocator_usage(allocator);
+    return (berth_refusal){
+        .status = (int32_t)status,
+        .ordinal = allocator->account.gpu->ordinal,
+        .requested = bytes,
+        .quota = usage.quota,
+        .overhead = usage.overhead,
+        .held = usage.held,
+        .in_use = usage.in_use,
+        .available = usage.available,
+        .flags = usage.flags,
+    };
+}
+
+bool allocator_admit_overhead(struct allocator *allocator, uint64_t bytes)
+{
+    account_measure(&allocator->account);
+    uint64_t cost = account_overhead_cost(&allocator->account, bytes);
+    if (reclaim_make_room(allocator, cost))
+        return true;
+    reclaim_settle(allocator);
+    return reclaim_make_room(allocator, cost);
+}
+
+berth_status allocator_trim(struct allocator *allocator, uint64_t keep)
+{
+    struct guard guard;
+    berth_status status = allocator_enter(allocator, &guard, "trimming the cache");
+    if (status != BERTH_OK)
+        return status;
+    CUresult result = reclaim_down_to(allocator, keep);
+    if (result == CUDA_SUCCESS && survey_cached(allocator) > keep) {
+        reclaim_settle(allocator);
+        result = reclaim_down_to(allocator, keep);
+    }
+    allocator_leave(allocator, &guard);
+    return driver_status(result, "trimming the cache");
+}
+
+berth_status allocator_check(struct allocator *allocator)
+{
+    const char *problem = NULL;
+    uint64_t held = 0;
+    pthread_mutex_lock(&allocator->account.gpu->growth);
+    FOR_EACH_CACHE (cache, &allocator->roster) {
+        lock_acquire(&cache->lock);
+        if (!problem)
+            problem = cache_check(cache, &held);
+        LIST_FOR_EACH (segment, segment, &cache->segments)
+            if (table_find(&allocator->store.table, segment->span.base) != segment)
+                problem = "the address table has lost a segment";
+        lock_release(&cache->lock);
+    }
+    if (!problem && held != allocator->account.held)
+        problem = "the account disagrees with the segments";
+    pthread_mutex_unlock(&allocator->account.gpu->growth);
+    return problem ? fail(BERTH_ERROR_SYSTEM, "the allocator's records are corrupt: %s", problem)
+                   : BERTH_OK;
+}
+
+bool allocator_sees_capture(struct allocator *allocator)
+{
+    /* The legacy stream answers for every blocking stream. */
+    bool capturing = native_check(CU_STREAM_LEGACY) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    FOR_EACH_CACHE (cache, &allocator->roster) {
+        lock_acquire(&cache->lock);
+        capturing = capturing || cache_is_capturing(cache);
+        lock_release(&cache->lock);
+    }
+    return capturing;
+}

@@ -1,0 +1,65 @@
+/* One handle's allocator: its account, its caches and their segments.
+ *
+ * A request is served by a hit (hit.h) or else by a miss (miss.c), which draws on other caches
+ * (reclaim.c) and on the driver. A block is found again by its address (block.h). */
+#ifndef MEMORY_ALLOCATOR_H
+#define MEMORY_ALLOCATOR_H
+
+#include "context/guard.h"
+#include "memory/roster.h"
+
+struct allocator {
+    struct context *context;
+    uint64_t max_cache;
+    /* For each pool: how many eighths of a request a hole may be, and still be split for it. */
+    _Atomic uint32_t split_eighths[POOL_COUNT];
+    struct roster roster;
+    struct store store;
+    struct account account;
+};
+
+struct request {
+    struct cache *cache; /* pinned */
+    bool native;
+    size_t least;
+    size_t bytes; /* the most that is wanted; afterwards, what was granted */
+    berth_ptr address;
+    berth_status status;   /* of a failure that has set its message */
+    berth_refusal refusal; /* of one that has not, as a pressure callback may yet avert it */
+};
+
+/* The memory is zeroed. The caller sets `context` before the first request. */
+void allocator_init(struct allocator *allocator, struct gpu *gpu, const berth_options *options);
+
+struct leaks {
+    uint64_t blocks;
+    uint64_t bytes;
+    berth_ptr first[8];
+    uint64_t unreturned; /* bytes that the driver would not take back */
+};
+
+/* Returns all memory, live blocks included. Needs the growth lock. */
+struct leaks allocator_destroy(struct allocator *allocator);
+
+/* Takes the growth lock and a guard. After a failure there is nothing to leave. */
+berth_status allocator_enter(struct allocator *allocator, struct guard *guard, const char *doing);
+void allocator_leave(struct allocator *allocator, struct guard *guard);
+
+/* These three go between those two. */
+
+berth_usage allocator_usage(struct allocator *allocator);
+berth_refusal allocator_refusal(struct allocator *allocator, berth_status status, uint64_t bytes);
+
+/* Whether the quota has room for `bytes` more of overhead, if need be in place of idle memory. */
+bool allocator_admit_overhead(struct allocator *allocator, uint64_t bytes);
+
+/* Serves a request that was no hit, or says why not. */
+void allocator_miss(struct allocator *allocator, struct request *request);
+
+berth_status allocator_trim(struct allocator *allocator, uint64_t keep);
+berth_status allocator_check(struct allocator *allocator);
+
+/* Whether a stream that can be asked is capturing. Needs a guard. */
+bool allocator_sees_capture(struct allocator *allocator);
+
+#endif

@@ -1,0 +1,89 @@
+#include "memory/cache.h"
+
+void cache_add_segment(struct cache *cache, struct segment *segment)
+{
+    heap_add_span(&cache->heaps[segment->pool], &segment->span);
+    list_append(&cache->segments, &segment->link);
+    atomic_store_explicit(&segment->owner, cache, memory_order_release);
+}
+
+void cache_remove_segment(struct cache *cache, struct segment *segment)
+{
+    atomic_store_explicit(&segment->owner, NULL, memory_order_relaxed);
+    list_remove(&segment->link);
+    heap_remove_span(&cache->heaps[segment->pool], &segment->span);
+}
+
+uint64_t cache_fence(struct cache *cache)
+{
+    if (!cache->fence || timeline_owes(cache->timeline, cache->fence))
+        cache->fence = timeline_mark(cache->timeline, cache->native_blocks > 0);
+    return cache->fence;
+}
+
+bool cache_is_capturing(struct cache *cache)
+{
+    return timeline_is_capturing(cache->timeline, cache->native_blocks > 0);
+}
+
+uint64_t cache_in_use(const struct cache *cache)
+{
+    uint64_t taken = 0;
+    for (enum pool pool = 0; pool < POOL_COUNT; pool++)
+        taken += cache->heaps[pool].taken << pool_shift(pool);
+    return taken - cache->pending_bytes;
+}
+
+struct tally {
+    uint64_t native_blocks;
+    uint64_t used_blocks;
+    uint64_t pending_bytes;
+};
+
+static const char *check_marks(const struct cache *cache, const struct segment *segment,
+                               struct tally *tally)
+{
+    const struct span *span = &segment->span;
+    uint32_t pending = 0;
+    for (uint32_t first = 0; first < span->granules;) {
+        uint32_t tag = span->tags[first];
+        uint32_t marks = tag & TAG_BLOCK ? tag : 0;
+        uint64_t address = span->base + ((uint64_t)first << span->shift);
+        if ((marks & BLOCK_USED) && !map_get(&cache->uses, address))
+            return "a block has lost its uses";
+        tally->native_blocks += (marks & BLOCK_NATIVE) != 0;
+        tally->used_blocks += (marks & BLOCK_USED) != 0;
+        if (marks & BLOCK_PENDING) {
+            tally->pending_bytes += span_block_bytes(span, tag);
+            pending++;
+        }
+        first += heap_length_of(&cache->heaps[segment->pool], tag);
+    }
+    return pending == segment->pending ? NULL : "a segment miscounts its pending blocks";
+}
+
+const char *cache_check(struct cache *cache, uint64_t *held)
+{
+    struct heap_census census[POOL_COUNT] = {0};
+    struct tally tally = {0};
+    LIST_FOR_EACH (segment, segment, &cache->segments) {
+        if (atomic_load(&segment->owner) != cache)
+            return "a segment names the wrong owner";
+        const char *problem =
+            heap_check_span(&cache->heaps[segment->pool], &segment->span, &census[segment->pool]);
+        if (!problem)
+            problem = check_marks(cache, segment, &tally);
+        if (problem)
+            return problem;
+        *held += segment_bytes(segment);
+    }
+    for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
+        const char *problem = heap_check(&cache->heaps[pool], &census[pool]);
+        if (problem)
+            return problem;
+    }
+    bool agree = tally.native_blocks == cache->native_blocks &&
+                 tally.used_blocks == cache->uses.count &&
+                 tally.pending_bytes == cache->pending_bytes;
+    return agree ? NULL : "a cache miscounts its native, used or pending blocks";
+}

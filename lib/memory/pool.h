@@ -1,0 +1,36 @@
+/* Requests fall into pools by size. Each pool has its own segments, so that a small block does not
+ * pin a big one's memory, and its own granule, so that tags stay few where blocks are big. */
+#ifndef MEMORY_POOL_H
+#define MEMORY_POOL_H
+
+#include "base/size.h"
+
+enum pool {
+    POOL_SMALL,
+    POOL_MEDIUM,
+    POOL_LARGE,
+    POOL_COUNT,
+};
+
+#define SMALL_MOST (256 * KIB)
+#define MEDIUM_MOST (8 * MIB)
+#define LARGE_MOST (4096 * GIB)
+
+static ALWAYS_INLINE enum pool pool_of(uint64_t bytes)
+{
+    return (enum pool)((bytes > SMALL_MOST) + (bytes > MEDIUM_MOST));
+}
+
+/* Granules of 256 B, 2 KiB and 16 KiB. Rounding wastes under 1% of a medium or large block. */
+static ALWAYS_INLINE unsigned pool_shift(enum pool pool)
+{
+    return 8 + 3 * (unsigned)pool;
+}
+
+/* The granules that hold 1 to LARGE_MOST bytes. */
+static ALWAYS_INLINE uint64_t pool_length(enum pool pool, uint64_t bytes)
+{
+    return ((bytes - 1) >> pool_shift(pool)) + 1;
+}
+
+#endif

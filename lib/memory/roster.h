@@ -1,0 +1,49 @@
+/* An allocator's caches, one for each stream it has seen, found by the stream's ID. */
+#ifndef MEMORY_ROSTER_H
+#define MEMORY_ROSTER_H
+
+#include "memory/cache.h"
+
+enum {
+    ROSTER_HINTS = 1024 /* IDs are sequential, so live streams rarely share one */
+};
+
+struct roster {
+    _Atomic(struct cache *) hints[ROSTER_HINTS]; /* each to be checked under its cache's lock */
+    _Atomic(struct cache *) first;               /* the list only grows, so readers need no lock */
+    pthread_mutex_t lock;                        /* serializes giving a stream a cache */
+};
+
+#define FOR_EACH_CACHE(each, roster)                                                               \
+    for (struct cache *each = atomic_load(&(roster)->first); (each); (each) = (each)->next)
+
+void roster_init(struct roster *roster);
+
+/* The caches have no segments. */
+void roster_destroy(struct roster *roster);
+
+/* Pins the cache of a stream, which gets one if it has none. */
+berth_status roster_pin(struct roster *roster, struct timeline *timeline, struct cache **out);
+berth_status roster_pin_native(struct roster *roster, struct context *context, CUstream handle,
+                               struct cache **out);
+
+static inline void roster_unpin(struct cache *cache)
+{
+    atomic_fetch_sub_explicit(&cache->pins, 1, memory_order_release);
+}
+
+/* The stream's cache, locked, if its hint is right; otherwise NULL. */
+static ALWAYS_INLINE struct cache *roster_lock_hinted(struct roster *roster, uint64_t stream_id)
+{
+    struct cache *cache =
+        atomic_load_explicit(&roster->hints[stream_id % ROSTER_HINTS], memory_order_acquire);
+    if (unlikely(!cache))
+        return NULL;
+    lock_acquire(&cache->lock);
+    if (likely(cache->stream_id == stream_id))
+        return cache;
+    lock_release(&cache->lock);
+    return NULL;
+}
+
+#endif

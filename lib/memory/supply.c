@@ -1,0 +1,211 @@
+#include "memory/supply.h"
+
+#include "memory/policy.h"
+#include "memory/uses.h"
+
+struct fit {
+    enum pool pool;
+    uint32_t hole; /* 0 for none */
+};
+
+static uint32_t search(const struct cache *cache, enum pool pool, uint64_t bytes)
+{
+    uint64_t length = pool_length(pool, bytes);
+    return length <= TAG_LENGTH ? heap_search(&cache->heaps[pool], (uint32_t)length) : 0;
+}
+
+/* The finest granule first, as it wastes least. */
+static struct fit search_all_pools(const struct cache *cache, uint64_t bytes)
+{
+    for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
+        uint32_t hole = search(cache, pool, bytes);
+        if (hole)
+            return (struct fit){pool, hole};
+    }
+    return (struct fit){0};
+}
+
+static bool reserve(struct request *request, struct cache *cache, enum pool pool)
+{
+    if (!heap_reserve(&cache->heaps[pool]))
+        request->status = fail_host_memory();
+    return request->status == BERTH_OK;
+}
+
+static void take_own(struct request *request, struct fit fit)
+{
+    struct cache *cache = request->cache;
+    if (reserve(request, cache, fit.pool))
+        request->address = cache_take(cache, fit.pool, fit.hole, request->bytes, request->native);
+}
+
+bool supply_from_pool(struct allocator *allocator, struct request *request)
+{
+    struct cache *cache = request->cache;
+    enum pool pool = pool_of(request->bytes);
+    lock_acquire(&cache->lock);
+    uint32_t hole = search(cache, pool, request->bytes);
+    bool found = hole && policy_may_split(allocator, pool, cache->heaps[pool].holes[hole].length,
+                                          pool_length(pool, request->bytes));
+    if (found)
+        take_own(request, (struct fit){pool, hole});
+    lock_release(&cache->lock);
+    return found;
+}
+
+bool supply_from_any_pool(struct request *request)
+{
+    lock_acquire(&request->cache->lock);
+    struct fit fit = search_all_pools(request->cache, request->bytes);
+    if (fit.hole)
+        take_own(request, fit);
+    lock_release(&request->cache->lock);
+    return fit.hole != 0;
+}
+
+/* Gives a segment with no owner to the request's cache, and cuts the block in the same breath, so
+ * that no other thread on the stream can take it. */
+static bool install(struct allocator *allocator, struct request *request, struct segment *segment)
+{
+    struct cache *cache = request->cache;
+    lock_acquire(&cache->lock);
+    bool installed = reserve(request, cache, segment->pool);
+    if (installed) {
+        cache_add_segment(cache, segment);
+        request->address = cache_take(cache, segment->pool, segment->span.tags[0], request->bytes,
+                                      request->native);
+        cache->fence = 0; /* the old one does not cover the wait for the previous owner */
+    }
+    lock_release(&cache->lock);
+    if (!installed && segment_destroy(&allocator->store, segment) != CUDA_SUCCESS)
+        segment_forget(&allocator->store, segment);
+    return true;
+}
+
+/* The smallest idle segment of a locked cache that the policy allows. */
+static struct segment *best_idle(struct allocator *allocator, struct cache *cache, uint64_t bytes)
+{
+    enum pool pool = pool_of(bytes);
+    uint64_t length = pool_length(pool, bytes);
+    struct segment *best = NULL;
+    if (!search(cache, pool, bytes))
+        return NULL;
+    LIST_FOR_EACH (segment, segment, &cache->segments) {
+        uint32_t granules = segment->span.granules;
+        if (segment->pool == pool && granules >= length &&
+            (!best || granules < best->span.granules) && cache_segment_is_idle(cache, segment))
+            best = segment;
+    }
+    return best && policy_may_split(allocator, pool, best->span.granules, length) ? best : NULL;
+}
+
+/* Whether the follower may use a locked cache's holes from now on. */
+typedef bool clearance(struct cache *cache, const struct timeline *follower);
+
+static bool has_retired(struct cache *cache, const struct timeline *follower)
+{
+    (void)follower;
+    uint64_t fence = cache_fence(cache);
+    if (!timeline_has_reached(cache->timeline, fence))
+        timeline_poll(cache->timeline);
+    return timeline_has_reached(cache->timeline, fence);
+}
+
+static bool leads(struct cache *cache, const struct timeline *follower)
+{
+    return !cache_is_capturing(cache) &&
+           timeline_lead(cache->timeline, cache_fence(cache), follower);
+}
+
+/* A native stream that may still be in use has no fence: only a release or pressure makes one. */
+static bool was_let_go(struct cache *cache)
+{
+    return !timeline_is_held(cache->timeline) &&
+           (cache->fence || timeline_has_ended(cache->timeline));
+}
+
+static bool adopt(struct allocator *allocator, struct request *request, bool from_any)
+{
+    clearance *is_clear = from_any ? leads : has_retired;
+    FOR_EACH_CACHE (cache, &allocator->roster) {
+        if (cache == request->cache)
+            continue;
+        lock_acquire(&cache->lock);
+        struct segment *segment =
+            from_any || was_let_go(cache) ? best_idle(allocator, cache, request->bytes) : NULL;
+        bool moves = segment && is_clear(cache, request->cache->timeline);
+        if (moves)
+            cache_remove_segment(cache, segment);
+        lock_release(&cache->lock);
+        if (moves)
+            return install(allocator, request, segment);
+    }
+    return false;
+}
+
+bool supply_from_retired(struct allocator *allocator, struct request *request)
+{
+    return adopt(allocator, request, false);
+}
+
+bool supply_from_idle(struct allocator *allocator, struct request *request)
+{
+    return adopt(allocator, request, true);
+}
+
+static void lend(struct request *request, struct cache *lender, struct fit fit)
+{
+    if (!reserve(request, lender, fit.pool))
+        return;
+    struct span *span = lender->heaps[fit.pool].holes[fit.hole].span;
+    berth_ptr address = cache_take(lender, fit.pool, fit.hole, request->bytes, false);
+    struct block block = {lender, CONTAINER_OF(span, struct segment, span),
+                          span_block_at(span, address)};
+    if (uses_add(block, request->cache->timeline, request->native ? USE_NATIVE : USE_LOAN)) {
+        request->address = address;
+    } else {
+        cache_give(block);
+        request->status = fail_host_memory();
+    }
+}
+
+/* Unlocks the cache for as long as it waits. */
+static void drain_fence(struct cache *cache)
+{
+    uint64_t fence = cache_fence(cache);
+    if (!timeline_owes(cache->timeline, fence))
+        return;
+    struct timeline *timeline = timeline_retain(cache->timeline);
+    lock_release(&cache->lock);
+    timeline_await(timeline, fence, true);
+    timeline_release(timeline);
+    lock_acquire(&cache->lock);
+}
+
+bool supply_from_loan(struct allocator *allocator, struct request *request, bool may_drain)
+{
+    FOR_EACH_CACHE (cache, &allocator->roster) {
+        if (cache == request->cache)
+            continue;
+        lock_acquire(&cache->lock);
+        if (may_drain && search_all_pools(cache, request->bytes).hole)
+            drain_fence(cache);
+        struct fit fit = search_all_pools(cache, request->bytes);
+        bool lends = fit.hole && leads(cache, request->cache->timeline);
+        if (lends)
+            lend(request, cache, fit);
+        lock_release(&cache->lock);
+        if (lends)
+            return true;
+    }
+    return false;
+}
+
+bool supply_from_driver(struct allocator *allocator, struct request *request, uint64_t bytes)
+{
+    struct segment *segment = NULL;
+    if (bytes <= allocator->account.gpu->info.total_memory)
+        request->status =
+            segment_create(&allocator->store, pool_of(request->bytes), bytes, &segment);
+    return segment ? install(allocator, request, segment) : request->status != BERTH_OK;
+}

@@ -1,0 +1,27 @@
+/* The sources that a miss can draw on. Each returns true if the request is over: served, or failed
+ * with its status set. All but the first need the growth lock and a guard. */
+#ifndef MEMORY_SUPPLY_H
+#define MEMORY_SUPPLY_H
+
+#include "memory/allocator.h"
+
+/* A hole of the request's own cache and pool that the policy allows. */
+bool supply_from_pool(struct allocator *allocator, struct request *request);
+
+/* Any hole of its own cache. */
+bool supply_from_any_pool(struct request *request);
+
+/* An idle segment of a stream that was let go and has finished. It holds nobody up. */
+bool supply_from_retired(struct allocator *allocator, struct request *request);
+
+/* An idle segment of any other stream, behind its fence. */
+bool supply_from_idle(struct allocator *allocator, struct request *request);
+
+/* Any hole of any other stream, on loan behind its fence. Where that fence is owed, `may_drain`
+ * allows a wait for the whole context. */
+bool supply_from_loan(struct allocator *allocator, struct request *request, bool may_drain);
+
+/* A new segment, for which the quota has room. False if the GPU has none. */
+bool supply_from_driver(struct allocator *allocator, struct request *request, uint64_t bytes);
+
+#endif

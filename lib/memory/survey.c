@@ -1,0 +1,71 @@
+#include "memory/survey.h"
+
+/* The driver will not hand out the last of what cuMemGetInfo() calls free. */
+#define DRIVER_MARGIN (16 * MIB)
+
+static uint64_t widest_gap_in(const struct heap *heap, const struct span *span)
+{
+    uint64_t widest = 0;
+    uint64_t run = 0;
+    for (uint32_t first = 0; first < span->granules;) {
+        uint32_t tag = span->tags[first];
+        uint32_t length = heap_length_of(heap, tag);
+        run = (tag & TAG_BLOCK) && !(tag & BLOCK_PENDING) ? 0 : run + length;
+        widest = larger(widest, run);
+        first += length;
+    }
+    return widest << span->shift;
+}
+
+static void survey_gaps(const struct cache *cache, struct survey *survey)
+{
+    for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
+        uint64_t longest = heap_longest_hole(&cache->heaps[pool]);
+        survey->widest_gap = larger(survey->widest_gap, longest << pool_shift(pool));
+    }
+    LIST_FOR_EACH (segment, segment, &cache->segments) {
+        if (cache_segment_is_idle(cache, segment)) {
+            survey->idle += segment_bytes(segment);
+        } else if (segment->pending) {
+            uint64_t gap = widest_gap_in(&cache->heaps[segment->pool], &segment->span);
+            survey->widest_gap = larger(survey->widest_gap, gap);
+            survey->soon_idle += gap == segment_bytes(segment) ? gap : 0;
+        }
+    }
+}
+
+struct survey survey_caches(struct allocator *allocator)
+{
+    struct survey survey = {0};
+    FOR_EACH_CACHE (cache, &allocator->roster) {
+        lock_acquire(&cache->lock);
+        survey.in_use += cache_in_use(cache);
+        if (!cache_is_capturing(cache))
+            survey_gaps(cache, &survey);
+        lock_release(&cache->lock);
+    }
+    return survey;
+}
+
+uint64_t survey_available(const struct allocator *allocator, const struct survey *survey)
+{
+    uint64_t returnable = survey->idle + survey->soon_idle;
+    uint64_t room = account_room(&allocator->account, returnable);
+    size_t unused = 0;
+    size_t total = 0;
+    if (room >= MEMORY_STEP && cu.MemGetInfo(&unused, &total) != CUDA_SUCCESS)
+        unused = 0;
+    room = smaller(room, excess(unused, DRIVER_MARGIN) + returnable);
+    return larger(round_down(room, MEMORY_STEP), survey->widest_gap);
+}
+
+uint64_t survey_cached(struct allocator *allocator)
+{
+    uint64_t in_use = 0;
+    FOR_EACH_CACHE (cache, &allocator->roster) {
+        lock_acquire(&cache->lock);
+        in_use += cache_in_use(cache);
+        lock_release(&cache->lock);
+    }
+    return allocator->account.held - in_use;
+}

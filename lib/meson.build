@@ -1,0 +1,76 @@
+# Each folder uses only those before it.
+sources = files(
+  'base/fork.c', 'base/host.c', 'base/lock.c', 'base/log.c', 'base/map.c', 'base/options.c',
+  'base/options_text.c', 'base/size.c', 'base/status.c', 'base/trace.c',
+
+  'heap/check.c', 'heap/heap.c', 'heap/span.c',
+
+  'driver/driver.c', 'driver/library.c', 'driver/nvml.c',
+
+  'quota/account.c', 'quota/gpu.c', 'quota/overhead.c',
+
+  'context/context.c', 'context/guard.c', 'context/native.c', 'context/roll.c',
+  'context/timeline.c',
+
+  'memory/allocator.c', 'memory/block.c', 'memory/cache.c', 'memory/miss.c', 'memory/policy.c',
+  'memory/reclaim.c', 'memory/roster.c', 'memory/segment.c', 'memory/supply.c', 'memory/survey.c',
+  'memory/table.c', 'memory/uses.c',
+
+  'device/allocate.c', 'device/device.c', 'device/event.c', 'device/free.c', 'device/listing.c',
+  'device/open.c', 'device/pressure.c', 'device/refusal.c', 'device/registry.c', 'device/stream.c',
+  'device/usage.c',
+)
+
+berth_core = static_library(
+  'berth-core',
+  sources,
+  include_directories: private_includes,
+  dependencies: [cuda_headers, threads, dl],
+  c_args: [
+    '-DBERTH_VERSION="@0@"'.format(meson.project_version()),
+    '-DBERTH_SIM_DIRECTORY="@0@"'.format(get_option('prefix') / sim_directory),
+    '-fno-lto', # seal-archive needs machine code, and the fast paths are inline already
+  ],
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+
+exports_map = meson.current_source_dir() / 'exports.map'
+berth_shared = shared_library(
+  'berth',
+  link_whole: berth_core,
+  dependencies: [threads, dl],
+  # Never unloaded: the driver that it started cannot be, and its fork handler must stay.
+  link_args: ['-Wl,--version-script=' + exports_map, '-Wl,-z,nodelete'],
+  link_depends: exports_map,
+  version: meson.project_version(),
+  install: true,
+)
+
+berth_static = custom_target(
+  'berth-static',
+  input: berth_core,
+  output: 'libberth.a',
+  command: [find_program('seal-archive'), '@INPUT@', '@OUTPUT@', find_program('ar'),
+            find_program('objcopy'), cc.cmd_array()],
+  install: true,
+  install_dir: get_option('libdir'),
+)
+
+# BERTH_DRIVER=sim looks beside the library, in a build folder as in an installation.
+run_command('ln', '-sfn', '../tools/sim', meson.current_build_dir() / 'berth-sim', check: true)
+
+berth_dep = declare_dependency(
+  include_directories: public_includes,
+  link_with: get_option('default_library') == 'static' ? berth_static : berth_shared,
+  dependencies: [threads, dl],
+)
+meson.override_dependency('berth', berth_dep)
+
+import('pkgconfig').generate(
+  berth_shared,
+  description: 'GPU device handles and a caching allocator with a hard quota',
+  libraries_private: [threads, dl],
+  variables: {'simdir': '${libdir}/berth-sim'},
+  uninstalled_variables: {'simdir': meson.project_build_root() / 'tools/sim'},
+)

@@ -1,0 +1,46 @@
+/* What this process knows of each GPU, shared by all handles on it.
+ *
+ * THE LOCK ORDER of the whole library is: the registry of devices or one GPU's growth lock; a
+ * roster's lock; one cache's lock; a context's timelines lock; one timeline's lock. Nothing is taken
+ * under any other lock. None is held while the user's code runs, and only the growth lock while
+ * waiting for the GPU. */
+#ifndef QUOTA_GPU_H
+#define QUOTA_GPU_H
+
+#include "base/list.h"
+#include "base/size.h"
+#include "driver/driver.h"
+
+#include <berth/gpu.h>
+#include <pthread.h>
+
+/* The driver takes a GPU's memory in steps of this size, however little is asked for. */
+#define MEMORY_STEP (2 * MIB)
+
+struct gpu {
+    int ordinal;
+    CUdevice device;
+    berth_device_info info;
+    uint64_t multiprocessors;
+    uint64_t resident_threads;
+
+    /* Held over every call that takes or returns this GPU's memory, so that NVML's figure and ours
+     * describe the same moment. Guards the rest. */
+    pthread_mutex_t growth;
+    struct list contexts;
+    struct nvml_device *nvml;
+    bool identified;      /* NVML's entry for our PID is known to be this process */
+    uint64_t held;        /* by all handles together */
+    uint64_t estimated;   /* the cautious size of the contexts and streams that berth holds */
+    unsigned primary_holds;
+};
+
+/* Starts CUDA and describes the GPU, if that was not done. The result lasts for good. */
+berth_status gpu_get(int ordinal, struct gpu **out);
+
+/* The GPU of a context. */
+berth_status gpu_of_context(CUcontext context, struct gpu **out);
+
+bool gpu_primary_is_active(const struct gpu *gpu);
+
+#endif

@@ -1,0 +1,74 @@
+#include "quota/overhead.h"
+
+#include "driver/nvml.h"
+
+enum {
+    DEFAULT_STACK_BYTES = 1024, /* reserved for every thread that can be resident */
+    PROBES = 5,                 /* other threads' allocations can spoil one */
+};
+
+static uint64_t stack_reserve(const struct gpu *gpu)
+{
+    return DEFAULT_STACK_BYTES * gpu->resident_threads;
+}
+
+/* The rest of a context grows with the GPU's width. Fitted to Hopper: 254 MiB at 132. */
+uint64_t overhead_expect_context(const struct gpu *gpu)
+{
+    return 56 * MIB + 3 * MIB / 2 * gpu->multiprocessors + stack_reserve(gpu);
+}
+
+uint64_t overhead_estimate_context(const struct gpu *gpu, bool lean, unsigned streams)
+{
+    const uint64_t margin = 96 * MIB; /* for other GPUs and drivers, modules, foreign streams */
+    uint64_t bytes = overhead_expect_context(gpu) - (lean ? stack_reserve(gpu) : 0);
+    return round_up(bytes + margin + streams * MIB, MEMORY_STEP);
+}
+
+bool overhead_watch(struct gpu *gpu)
+{
+    if (gpu->identified)
+        return false;
+    if (!gpu->nvml)
+        gpu->nvml = nvml_find(gpu->info.uuid);
+    uint64_t bytes = 0;
+    return nvml_read(gpu->nvml, &bytes) == NVML_ABSENT;
+}
+
+static bool entry_follows_us(const struct gpu *gpu)
+{
+    uint64_t before = 0;
+    uint64_t during = 0;
+    uint64_t after = 0;
+    CUdeviceptr probe = 0;
+    nvml_read(gpu->nvml, &before);
+    if (cu.MemAlloc(&probe, MEMORY_STEP) != CUDA_SUCCESS)
+        return false;
+    nvml_read(gpu->nvml, &during);
+    cu.MemFree(probe);
+    nvml_read(gpu->nvml, &after);
+    return during == before + MEMORY_STEP && after == before;
+}
+
+bool overhead_identify(struct gpu *gpu, bool was_absent, uint64_t quota, uint64_t *listed)
+{
+    if (gpu->identified || nvml_read(gpu->nvml, listed) != NVML_LISTED)
+        return true;
+    if (!was_absent && *listed <= quota && *listed + MEMORY_STEP > quota)
+        return false;
+
+    gpu->identified = was_absent;
+    for (int probe = 0; probe < PROBES && !gpu->identified; probe++)
+        gpu->identified = entry_follows_us(gpu);
+    return true;
+}
+
+bool overhead_read_process(const struct gpu *gpu, uint64_t *bytes)
+{
+    if (gpu->identified && nvml_read(gpu->nvml, bytes) == NVML_LISTED)
+        return true;
+    *bytes = gpu->estimated + gpu->held;
+    if (!gpu->primary_holds && gpu_primary_is_active(gpu))
+        *bytes += overhead_estimate_context(gpu, false, 0);
+    return false;
+}

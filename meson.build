@@ -1,0 +1,57 @@
+project(
+  'berth', 'c',
+  version: '0.1.0',
+  meson_version: '>= 1.0.0',
+  default_options: ['c_std=c11', 'warning_level=3', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+fs = import('fs')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  cc.get_supported_arguments(
+    '-Wconversion', '-Wformat=2', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes',
+    '-Wundef', '-Wvla', '-Wno-format-nonliteral', '-Wno-format-truncation',
+    '-Wno-missing-field-initializers',
+  ),
+  language: 'c',
+)
+
+threads = dependency('threads')
+dl = cc.find_library('dl', required: false)
+
+# Only CUDA's headers are needed. The driver itself is loaded at run time.
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
+cuda_include = get_option('toolkit_include')
+if cuda_include == '' and nvcc.found()
+  cuda_root = fs.parent(fs.parent(run_command('realpath', nvcc, check: true).stdout().strip()))
+  foreach folder : ['include', 'targets' / host_machine.cpu_family() + '-linux' / 'include']
+    if fs.is_file(cuda_root / folder / 'cuda.h')
+      cuda_include = cuda_root / folder
+    endif
+  endforeach
+endif
+cuda_headers = declare_dependency(
+  compile_args: cuda_include in ['', '/usr/include'] ? [] : ['-isystem', cuda_include],
+)
+if not cc.has_header_symbol('cudaTypedefs.h', 'PFN_cuCtxGetId_v12000', dependencies: cuda_headers)
+  error('berth needs the headers of CUDA 12.0 or later. Put nvcc on the path, set -Dtoolkit_include,',
+        'or run tools/dev build, which installs them.')
+endif
+
+sim_directory = get_option('libdir') / 'berth-sim'
+public_includes = include_directories('include')
+private_includes = [public_includes, include_directories('lib')]
+
+subdir('include/berth')
+subdir('lib')
+subdir('tools/sim')
+subdir('tools/cli')
+if get_option('examples')
+  subdir('examples')
+endif
+if not meson.is_subproject()
+  subdir('docs')
+  subdir('tests')
+endif
