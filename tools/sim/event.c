@@ -1,0 +1,140 @@
+#include "event.h"
+
+#include "machine.h"
+
+enum {
+    MOST_EVENTS = 131072
+};
+
+struct CUevent_st {
+    CUcontext context; /* NULL while destroyed */
+    struct point point;
+    bool timing;
+    CUstream captured_on; /* if it was last recorded in a capture */
+    uint64_t tick;        /* when it was recorded; 0 for never */
+};
+
+static struct CUevent_st events[MOST_EVENTS];
+static size_t events_made; /* handles go round, so a destroyed one stays recognizable for long */
+static uint64_t last_tick;
+
+static CUresult check_handle(CUevent event)
+{
+    uintptr_t offset = (uintptr_t)event - (uintptr_t)events;
+    if (offset < sizeof events && offset % sizeof *event == 0 && event->context)
+        return CUDA_SUCCESS;
+    return violation(CUDA_ERROR_INVALID_HANDLE, "event %p was destroyed, or never created",
+                     (void *)event);
+}
+
+static CUresult check_observable(CUevent event)
+{
+    TRY(check_handle(event));
+    TRY(capture_check_unsafe_call());
+    if (!event->captured_on)
+        return event->context->fault;
+    capture_forbid_on(event->captured_on);
+    return CUDA_ERROR_CAPTURED_EVENT;
+}
+
+static void destroy(CUevent event)
+{
+    own_stats[event->context->gpu].events--;
+    event->context = NULL;
+}
+
+void events_destroy(CUcontext context)
+{
+    for (size_t i = 0; i < smaller(events_made, MOST_EVENTS); i++)
+        if (events[i].context == context)
+            destroy(&events[i]);
+}
+
+CUresult cuEventCreate(CUevent *out, unsigned flags)
+{
+    ENTER(EventCreate);
+    CUcontext context = NULL;
+    TRY(context_current(&context));
+    REQUIRE(out && flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING));
+    for (int tries = 0; tries < MOST_EVENTS; tries++) {
+        CUevent event = &events[events_made++ % MOST_EVENTS];
+        if (event->context)
+            continue;
+        *event = (struct CUevent_st){context, .timing = !(flags & CU_EVENT_DISABLE_TIMING)};
+        own_stats[context->gpu].events++;
+        *out = event;
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuEventDestroy_v2(CUevent event)
+{
+    ENTER(EventDestroy);
+    TRY(check_handle(event));
+    destroy(event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream handle)
+{
+    ENTER(EventRecord);
+    TRY(check_handle(event));
+    CUstream stream = NULL;
+    TRY(stream_resolve(handle, &stream));
+    if (stream->context != event->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    event->captured_on = stream->capture == CU_STREAM_CAPTURE_STATUS_NONE ? NULL : stream;
+    if (event->captured_on)
+        return stream_submit(stream, NULL);
+
+    TRY(queue_wait(stream->queue, (struct point){0}));
+    event->point = queue_end(stream->queue);
+    event->tick = ++last_tick;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
+{
+    ENTER(StreamWaitEvent);
+    REQUIRE(flags == 0);
+    TRY(check_handle(event));
+    CUstream stream = NULL;
+    TRY(stream_resolve(handle, &stream));
+    if (event->captured_on)
+        return violation(CUDA_ERROR_NOT_SUPPORTED, "joining a capture is not simulated");
+    if (capture_forbid_on(stream) != CUDA_SUCCESS)
+        return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    return queue_wait(stream->queue, event->point);
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    ENTER(EventQuery);
+    TRY(check_observable(event));
+    return point_poll(event->point) ? event->context->fault : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    ENTER(EventSynchronize);
+    TRY(check_observable(event));
+    point_reach(event->point);
+    return event->context->fault;
+}
+
+/* A microsecond for each record in between: an order, and never a speed. */
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    ENTER(EventElapsedTime);
+    REQUIRE(milliseconds);
+    TRY(check_observable(start));
+    TRY(check_observable(end));
+    if (!start->timing || !end->timing || !start->tick || !end->tick ||
+        start->context != end->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (!point_is_reached(start->point) || !point_is_reached(end->point))
+        return CUDA_ERROR_NOT_READY;
+    *milliseconds = (float)(int64_t)(end->tick - start->tick) / 1000;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,119 @@
+/* Looking up entry points and error names. */
+#include "calls.h"
+#include "machine.h"
+
+#include <string.h>
+
+typedef void (*function)(void);
+
+/* At later versions, these names stand for functions with more parameters. They are not simulated,
+ * and a caller who gets one probably meant the old one. */
+static CUresult changed_signature(void)
+{
+    return violation(CUDA_ERROR_NOT_SUPPORTED,
+                     "this entry point was looked up at a version where its signature differs");
+}
+
+#if CUDA_VERSION >= 13000
+CUresult cuCtxCreate_v4(CUcontext *out, CUctxCreateParams *parameters, unsigned flags,
+                        CUdevice device)
+{
+    if (parameters && (parameters->execAffinityParams || parameters->cigParams))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return cuCtxCreate_v2(out, flags, device);
+}
+
+CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end)
+{
+    return cuEventElapsedTime(milliseconds, start, end);
+}
+#endif
+
+/* For one name, the later version comes first. */
+static const struct entry {
+    const char *name;
+    int version;
+    function address;
+} entries[] = {
+#if CUDA_VERSION >= 13000
+    {"cuCtxCreate", 12050, (function)cuCtxCreate_v4},
+#endif
+    {"cuCtxCreate", 11040, (function)changed_signature},
+    {"cuCtxGetDevice", 13000, (function)changed_signature},
+    {"cuCtxSynchronize", 13000, (function)changed_signature},
+    {"cuStreamGetCtx", 12050, (function)changed_signature},
+#define LIST_CALL(name, version, suffix) {"cu" #name, version, (function)cu##name##suffix},
+    CALLS(LIST_CALL)
+#undef LIST_CALL
+};
+
+CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *found)
+{
+    TRY((CUresult)call_count(CALL_GetProcAddress));
+    REQUIRE(name && out);
+    if (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    LOCK();
+    machine_open();
+    REQUIRE((uint64_t)version <= config.driver);
+
+    CUdriverProcAddressQueryResult verdict = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    *out = NULL;
+    for (size_t i = 0; i < COUNT_OF(entries) && !*out; i++) {
+        if (strcmp(entries[i].name, name) != 0)
+            continue;
+        bool is_in_version = entries[i].version <= version;
+        verdict = is_in_version ? CU_GET_PROC_ADDRESS_SUCCESS
+                                : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+        if (is_in_version)
+            memcpy(out, &entries[i].address, sizeof *out);
+    }
+    if (found)
+        *found = verdict;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult result, const char **name)
+{
+#define ERROR(name) {CUDA_ERROR_##name, "CUDA_ERROR_" #name}
+    static const struct {
+        CUresult result;
+        const char *name;
+    } names[] = {
+        {CUDA_SUCCESS, "CUDA_SUCCESS"},
+        ERROR(CAPTURED_EVENT),
+        ERROR(CONTEXT_IS_DESTROYED),
+        ERROR(DEINITIALIZED),
+        ERROR(ILLEGAL_ADDRESS),
+        ERROR(ILLEGAL_STATE),
+        ERROR(INVALID_CONTEXT),
+        ERROR(INVALID_DEVICE),
+        ERROR(INVALID_HANDLE),
+        ERROR(INVALID_VALUE),
+        ERROR(LAUNCH_FAILED),
+        ERROR(NOT_FOUND),
+        ERROR(NOT_INITIALIZED),
+        ERROR(NOT_READY),
+        ERROR(NOT_SUPPORTED),
+        ERROR(NO_DEVICE),
+        ERROR(OUT_OF_MEMORY),
+        ERROR(PEER_ACCESS_ALREADY_ENABLED),
+        ERROR(PEER_ACCESS_UNSUPPORTED),
+        ERROR(STREAM_CAPTURE_IMPLICIT),
+        ERROR(STREAM_CAPTURE_INVALIDATED),
+        ERROR(STREAM_CAPTURE_ISOLATION),
+        ERROR(STREAM_CAPTURE_UNSUPPORTED),
+        ERROR(STREAM_CAPTURE_WRONG_THREAD),
+        ERROR(UNKNOWN),
+        ERROR(UNSUPPORTED_LIMIT),
+    };
+#undef ERROR
+    TRY((CUresult)call_count(CALL_GetErrorName));
+    REQUIRE(name);
+    *name = NULL;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (names[i].result == result)
+            *name = names[i].name;
+    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}

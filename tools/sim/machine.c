@@ -1,0 +1,215 @@
+/* The machine is a mapped file. POSIX record locks, which die with their process and which no child
+ * inherits, guard it (byte 0) and show which of its processes live (one byte each). */
+#include "machine.h"
+
+#include "calls.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MOST_PROCESSES = 2048
+};
+
+struct process {
+    pid_t pid; /* 0: the slot is free */
+    uint64_t used[MOST_GPUS];
+};
+
+struct machine {
+    uint64_t gpus;
+    uint64_t memory;
+    uint64_t peak[MOST_GPUS];
+    uint64_t contexts_created[MOST_GPUS];
+    int slots_used;
+    struct process processes[MOST_PROCESSES];
+};
+
+berth_sim_stats own_stats[MOST_GPUS];
+
+static struct machine *machine;
+static int file = -1;
+static int own_slot = -1;
+static int memory_files[MOST_GPUS]; /* descriptor + 1 */
+
+static bool set_lock(int command, short type, int byte)
+{
+    struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
+    while (fcntl(file, command, &range) != 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+static bool is_alive(int slot)
+{
+    struct flock range = {.l_type = F_WRLCK, .l_start = 1 + slot, .l_len = 1};
+    return (slot == own_slot && !call_is_forked()) ||
+           (fcntl(file, F_GETLK, &range) == 0 && range.l_type != F_UNLCK);
+}
+
+/* Also takes back the memory of the dead. */
+static void lock_machine(void)
+{
+    set_lock(F_SETLKW, F_WRLCK, 0);
+    for (int slot = 0; slot < machine->slots_used; slot++)
+        if (machine->processes[slot].pid && !is_alive(slot))
+            machine->processes[slot] = (struct process){0};
+}
+
+static void unlock_machine(void)
+{
+    set_lock(F_SETLK, F_UNLCK, 0);
+}
+
+static int open_file(const char *name, int flags)
+{
+    if (!config.dir[0])
+        return memfd_create(name, MFD_CLOEXEC);
+    char path[PATH_MAX + 64];
+    snprintf(path, sizeof path, "%s/%s", config.dir, name);
+    mkdir(config.dir, 0700);
+    return open(path, O_RDWR | O_CREAT | O_CLOEXEC | flags, 0600);
+}
+
+static const char *map_machine(void)
+{
+    file = open_file("machine", 0);
+    if (file < 0 || ftruncate(file, sizeof *machine) != 0)
+        return strerror(errno);
+    void *mapping = mmap(NULL, sizeof *machine, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (mapping == MAP_FAILED)
+        return strerror(errno);
+    machine = mapping;
+
+    lock_machine();
+    if (!machine->memory) {
+        machine->gpus = config.gpus;
+        machine->memory = config.memory;
+    }
+    bool same = machine->gpus == config.gpus && machine->memory == config.memory;
+    unlock_machine();
+    return same ? NULL : "it was made with other gpus= or memory=";
+}
+
+bool machine_open(void)
+{
+    static bool tried;
+    static bool opened;
+    if (!tried && config_read()) {
+        const char *problem = map_machine();
+        if (problem)
+            fprintf(stderr, "berth-sim: cannot use the machine in '%s': %s\n", config.dir, problem);
+        opened = !problem;
+    }
+    tried = true;
+    return opened;
+}
+
+bool machine_join(void)
+{
+    lock_machine();
+    for (int slot = 0; slot < MOST_PROCESSES && own_slot < 0; slot++) {
+        if (machine->processes[slot].pid || !set_lock(F_SETLK, F_WRLCK, 1 + slot))
+            continue;
+        own_slot = slot;
+        machine->processes[slot].pid = getpid();
+        machine->slots_used = slot < machine->slots_used ? machine->slots_used : slot + 1;
+    }
+    unlock_machine();
+    return own_slot >= 0;
+}
+
+static uint64_t total_used(int gpu)
+{
+    uint64_t used = 0;
+    for (int slot = 0; slot < machine->slots_used; slot++)
+        used += machine->processes[slot].used[gpu];
+    return used;
+}
+
+static void set_used(int gpu, uint64_t bytes)
+{
+    machine->processes[own_slot].used[gpu] = bytes;
+    machine->peak[gpu] = larger(machine->peak[gpu], total_used(gpu));
+    own_stats[gpu].used = bytes;
+    own_stats[gpu].peak = larger(own_stats[gpu].peak, bytes);
+}
+
+bool machine_take(int gpu, uint64_t bytes)
+{
+    lock_machine();
+    bool fits = bytes <= machine->memory - total_used(gpu);
+    if (fits)
+        set_used(gpu, own_stats[gpu].used + bytes);
+    unlock_machine();
+    return fits;
+}
+
+void machine_give(int gpu, uint64_t bytes)
+{
+    lock_machine();
+    set_used(gpu, own_stats[gpu].used - bytes);
+    unlock_machine();
+}
+
+uint64_t machine_free_bytes(int gpu)
+{
+    lock_machine();
+    uint64_t bytes = machine->memory - total_used(gpu);
+    unlock_machine();
+    return bytes;
+}
+
+void machine_count_context(int gpu)
+{
+    lock_machine();
+    machine->contexts_created[gpu]++;
+    unlock_machine();
+    own_stats[gpu].contexts_created++;
+}
+
+unsigned machine_list(int gpu, struct nvml_process *processes, unsigned capacity)
+{
+    unsigned count = 0;
+    lock_machine();
+    for (int slot = 0; slot < machine->slots_used; slot++) {
+        const struct process *process = &machine->processes[slot];
+        if (process->used[gpu] && count++ < capacity)
+            processes[count - 1] =
+                (struct nvml_process){(unsigned)process->pid, process->used[gpu], ~0U, ~0U};
+    }
+    unlock_machine();
+    return count;
+}
+
+int machine_memory_file(int gpu)
+{
+    if (!memory_files[gpu]) {
+        char name[32];
+        snprintf(name, sizeof name, "memory.%d.%d", own_slot, gpu);
+        memory_files[gpu] = open_file(name, O_TRUNC) + 1;
+    }
+    return memory_files[gpu] - 1;
+}
+
+int berth_sim_inspect(int gpu, berth_sim_stats *out, size_t out_size)
+{
+    LOCK();
+    if (!out || !machine_open() || gpu < 0 || gpu >= (int)config.gpus)
+        return -1;
+    berth_sim_stats stats = own_stats[gpu];
+    lock_machine();
+    stats.machine_used = total_used(gpu);
+    stats.machine_peak = machine->peak[gpu];
+    stats.machine_contexts_created = machine->contexts_created[gpu];
+    unlock_machine();
+    memset(out, 0, out_size);
+    memcpy(out, &stats, smaller(sizeof stats, out_size));
+    return 0;
+}

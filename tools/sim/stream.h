@@ -1,0 +1,51 @@
+/* Streams, and the rules of graph capture. A capture records nothing: its graph cannot be run. */
+#ifndef SIM_STREAM_H
+#define SIM_STREAM_H
+
+#include "queue.h"
+
+struct CUstream_st {
+    /* Atomic, so that the questions on an allocator's fast path take no lock, as on hardware. */
+    _Atomic uint64_t id; /* 0 while destroyed */
+    _Atomic(CUstreamCaptureStatus) capture;
+
+    CUcontext context;
+    struct queue *queue;
+    enum queue_kind kind;
+    bool created;    /* by cuStreamCreate */
+    uint64_t thread; /* whose default stream it is, or 0 */
+
+    CUstreamCaptureMode capture_mode;
+    uint64_t capture_thread;
+    CUstream next_capturing;
+    CUstream next_spare;
+};
+
+/* Resolves a handle or a token, for a call that queues work or asks about it. */
+CUresult stream_resolve(CUstream handle, CUstream *out);
+
+/* Takes over a work from malloc(), or NULL. In a capture, it is dropped. */
+CUresult stream_submit(CUstream stream, struct work *work);
+
+/* Runs the stream's work, unless a capture forbids that. */
+CUresult stream_finish(CUstream stream);
+
+void streams_destroy(CUcontext context);
+
+/* Each of these that fails invalidates the captures in its way. */
+
+/* For calls that the thread's capture mode may forbid. */
+CUresult capture_check_unsafe_call(void);
+
+/* For calls that any capture in the context forbids. */
+CUresult capture_forbid_in(CUcontext context);
+
+/* For calls that a capture of this stream forbids. */
+CUresult capture_forbid_on(CUstream stream);
+
+/* For any use of the legacy stream, which a capture of any blocking stream forbids. */
+CUresult capture_check_legacy(CUstream stream, bool invalidate);
+
+void capture_abandon(CUstream stream);
+
+#endif
