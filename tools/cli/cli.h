@@ -1,0 +1,35 @@
+/* What the commands of `berth` share. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include "base/size.h"
+
+#include <berth/berth.h>
+
+enum exit_status {
+    EXIT_DONE = 0,
+    EXIT_REFUSED = 1,
+    EXIT_USAGE = 2,  /* or a bad trace */
+    EXIT_BROKEN = 3, /* no driver or GPU, or a failure of either */
+};
+
+/* Each gets the arguments from its own name on. */
+enum exit_status devices_command(int argc, char **argv);
+enum exit_status replay_command(int argc, char **argv);
+
+enum exit_status print_help(void);
+
+/* Prints one line on standard error, and returns `status`. */
+PRINTF_LIKE(2) enum exit_status complain(enum exit_status status, const char *format, ...);
+
+/* For what getopt_long() returned when it did not understand an argument. */
+enum exit_status complain_of_flag(int flag, char **argv);
+
+/* Prints berth_last_error(). */
+enum exit_status complain_of_status(berth_status status);
+
+enum exit_status exit_status_of(berth_status status);
+
+void print_json_string(const char *text);
+
+#endif

@@ -1,0 +1,117 @@
+#include "cli.h"
+
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum exit_status print_help(void)
+{
+    puts("Usage: berth devices [--json]\n"
+         "       berth replay TRACE [--gpu ID] [--options TEXT] [--find-quota] [--json]\n"
+         "       berth --version\n"
+         "\n"
+         "devices lists the visible GPUs, and creates no context.\n"
+         "replay serves the requests of a trace (- for standard input) on one GPU.\n"
+         "  --gpu ID        an ordinal, a UUID, a PCI address or local-rank; 0 by default\n"
+         "  --options TEXT  \"key=value key=value\", from the list below; may be repeated\n"
+         "  --find-quota    find the smallest quota that completes the trace\n"
+         "  --json          print one JSON object, with sizes in bytes\n"
+         "\n"
+         "Options (a size is 512MiB, 1.5GiB, 6GB, plain bytes, or 25% of the GPU):");
+    const berth_option_info *option = NULL;
+    for (int i = 0; (option = berth_options_describe(i)); i++)
+        printf("  %-10s %s.\n  %-10s Takes %s; the default is %s.\n", option->key, option->summary,
+               "", option->values, option->default_value);
+    puts("\n"
+         "Exit status: 0 done, 1 refused, 2 bad usage or a bad trace, 3 any other failure.\n"
+         "BERTH_DRIVER=sim uses the simulator in place of a GPU.");
+    return EXIT_DONE;
+}
+
+enum exit_status complain(enum exit_status status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("berth: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return status;
+}
+
+enum exit_status complain_of_flag(int flag, char **argv)
+{
+    if (flag == ':')
+        return complain(EXIT_USAGE, "%s needs a value; see berth --help", argv[optind - 1]);
+    if (optopt && strncmp(argv[optind - 1], "--", 2) != 0)
+        return complain(EXIT_USAGE, "%s does not take -%c; see berth --help", argv[0], optopt);
+    return complain(EXIT_USAGE, "%s does not take %s; see berth --help", argv[0], argv[optind - 1]);
+}
+
+enum exit_status exit_status_of(berth_status status)
+{
+    switch (status) {
+    case BERTH_OK:
+        return EXIT_DONE;
+    case BERTH_ERROR_QUOTA_EXCEEDED:
+    case BERTH_ERROR_OUT_OF_MEMORY:
+        return EXIT_REFUSED;
+    case BERTH_ERROR_INVALID_ARGUMENT:
+        return EXIT_USAGE;
+    default:
+        return EXIT_BROKEN;
+    }
+}
+
+enum exit_status complain_of_status(berth_status status)
+{
+    return complain(exit_status_of(status), "%s", berth_last_error());
+}
+
+void print_json_string(const char *text)
+{
+    putchar('"');
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\' || (unsigned char)*text < ' ')
+            printf("\\u%04x", (unsigned)*text);
+        else
+            putchar(*text);
+    }
+    putchar('"');
+}
+
+/* A search opens the device many times, and each would say the same. */
+static void print_new_message(berth_log_level level, const char *message, void *user)
+{
+    static char previous[512];
+    (void)user;
+    if (strcmp(previous, message) != 0)
+        complain(EXIT_DONE, "%s%s", level == BERTH_LOG_WARNING ? "warning: " : "", message);
+    snprintf(previous, sizeof previous, "%s", message);
+}
+
+static enum exit_status dispatch(int argc, char **argv)
+{
+    if (argc < 1)
+        return complain(EXIT_USAGE, "give a command, devices or replay; see berth --help");
+    if (strcmp(argv[0], "devices") == 0)
+        return devices_command(argc, argv);
+    if (strcmp(argv[0], "replay") == 0)
+        return replay_command(argc, argv);
+    if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 || strcmp(argv[0], "help") == 0)
+        return print_help();
+    if (strcmp(argv[0], "--version") != 0)
+        return complain(EXIT_USAGE, "there is no command '%s'; see berth --help", argv[0]);
+    printf("berth %s\n", berth_version());
+    return EXIT_DONE;
+}
+
+int main(int argc, char **argv)
+{
+    berth_log_set(print_new_message, NULL);
+    enum exit_status status = dispatch(argc - 1, argv + 1);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        status = complain(EXIT_BROKEN, "cannot write to standard output");
+    return (int)status;
+}

@@ -1,0 +1,16 @@
+script_reader = declare_dependency(
+  link_with: static_library('script', 'script.c', include_directories: private_includes,
+                            link_with: berth_core),
+  include_directories: '.',
+)
+
+# The shared library comes first, so only helpers such as the hash table come from the core.
+berth_command = executable(
+  'berth',
+  'devices.c', 'main.c', 'player.c', 'replay.c',
+  include_directories: private_includes,
+  link_with: berth_shared,
+  dependencies: script_reader,
+  install: true,
+  install_rpath: '$ORIGIN/..' / get_option('libdir'),
+)

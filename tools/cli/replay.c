@@ -1,0 +1,156 @@
+/* berth replay */
+#include "base/options.h"
+#include "cli.h"
+#include "player.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+struct arguments {
+    const char *path;
+    const char *gpu;
+    berth_options *options;
+    bool find_quota;
+    bool json;
+    bool help;
+};
+
+static enum exit_status parse_arguments(int argc, char **argv, struct arguments *arguments)
+{
+    static const struct option flags[] = {
+        {"gpu", required_argument, NULL, 'g'},  {"options", required_argument, NULL, 'o'},
+        {"find-quota", no_argument, NULL, 'f'}, {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},       {0},
+    };
+    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+        if (flag == '?' || flag == ':')
+            return complain_of_flag(flag, argv);
+        if (flag == 'o' && berth_options_parse(arguments->options, optarg) != BERTH_OK)
+            return complain(EXIT_USAGE, "%s", berth_last_error());
+        if (flag == 'g')
+            arguments->gpu = optarg;
+        arguments->find_quota |= flag == 'f';
+        arguments->json |= flag == 'j';
+        arguments->help |= flag == 'h';
+    }
+    arguments->path = argv[optind];
+    if (!arguments->help && argc - optind != 1)
+        return complain(EXIT_USAGE, "replay takes one trace, not %d; see berth --help",
+                        argc - optind);
+    return EXIT_DONE;
+}
+
+static bool is_same_file(FILE *file, const char *path)
+{
+    struct stat a;
+    struct stat b;
+    return fstat(fileno(file), &a) == 0 && stat(path, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+static enum exit_status load(const struct arguments *arguments, struct script *script)
+{
+    const char *path = arguments->path;
+    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+    if (!file)
+        return complain(EXIT_USAGE, "cannot read %s: %s", path, strerror(errno));
+
+    enum exit_status status = EXIT_DONE;
+    struct script_error error;
+    if (is_same_file(file, arguments->options->trace))
+        status = complain(EXIT_USAGE, "the trace option would overwrite %s; name another file", path);
+    else if (!script_read(file, script, &error))
+        status = complain(EXIT_USAGE, "%s: line %u: %s", path, error.line, error.reason);
+    fclose(file);
+    return status;
+}
+
+static void print_json(const struct script *script, const struct outcome *outcome, bool found)
+{
+    const berth_counters *counters = &outcome->counters;
+    berth_driver_info driver = {0};
+    berth_driver_describe(&driver, sizeof driver);
+    printf("{\"completed\": %s, \"requests\": %u, \"peak_live\": %" PRIu64 ", \"peak_held\": %" PRIu64
+           ", \"overhead\": %" PRIu64 ", \"driver_calls\": %" PRIu64
+           ", \"driver_allocations\": %" PRIu64 ", \"driver_frees\": %" PRIu64
+           ", \"seconds\": %.6f, \"simulated\": %s",
+           outcome->status == BERTH_OK ? "true" : "false", script->step_count, script->peak_live,
+           counters->peak_held, outcome->usage.overhead,
+           counters->driver_allocations + counters->driver_frees, counters->driver_allocations,
+           counters->driver_frees, outcome->seconds, driver.simulated ? "true" : "false");
+    if (found)
+        printf(", \"min_quota\": %" PRIu64, outcome->usage.quota);
+    if (outcome->status != BERTH_OK) {
+        printf(", \"refused_line\": %u, \"error\": ", outcome->line);
+        print_json_string(berth_last_error());
+    }
+    puts("}");
+}
+
+static void print_size(const char *label, uint64_t bytes, uint64_t peak_live)
+{
+    printf("%-15s %s", label, SIZE_TEXT(bytes));
+    if (peak_live)
+        printf(" (%.3fx peak live)", (double)bytes / (double)peak_live);
+    putchar('\n');
+}
+
+static void print_text(const struct script *script, const struct outcome *outcome, bool found)
+{
+    const berth_counters *counters = &outcome->counters;
+    printf("%-15s %u\n", "requests", script->step_count);
+    print_size("peak live", script->peak_live, 0);
+    print_size("peak held", counters->peak_held, script->peak_live);
+    print_size("overhead", outcome->usage.overhead, 0);
+    printf("%-15s %" PRIu64 " (%" PRIu64 " cuMemAlloc, %" PRIu64 " cuMemFree)\n", "driver calls",
+           counters->driver_allocations + counters->driver_frees, counters->driver_allocations,
+           counters->driver_frees);
+    printf("%-15s %.1f ms\n", "time", 1000 * outcome->seconds);
+    if (found)
+        print_size("smallest quota", outcome->usage.quota, script->peak_live);
+}
+
+static enum exit_status replay(const struct arguments *arguments, const struct script *script)
+{
+    int ordinal = 0;
+    berth_status status = arguments->gpu ? berth_device_find(arguments->gpu, &ordinal) : BERTH_OK;
+    if (status != BERTH_OK)
+        return complain(status == BERTH_ERROR_NO_DEVICE ? EXIT_USAGE : exit_status_of(status), "%s",
+                        berth_last_error());
+
+    struct outcome outcome = arguments->find_quota
+                                 ? play_at_smallest_quota(script, ordinal, arguments->options)
+                                 : play(script, ordinal, arguments->options);
+    enum exit_status result = exit_status_of(outcome.status);
+    bool found = arguments->find_quota && result == EXIT_DONE;
+    if (arguments->json && (result == EXIT_DONE || result == EXIT_REFUSED))
+        print_json(script, &outcome, found);
+    else if (result == EXIT_DONE)
+        print_text(script, &outcome, found);
+
+    if (outcome.line)
+        return complain(result, "%s: line %u: %s", arguments->path, outcome.line,
+                        berth_last_error());
+    return result == EXIT_DONE ? result : complain_of_status(outcome.status);
+}
+
+enum exit_status replay_command(int argc, char **argv)
+{
+    struct arguments arguments = {0};
+    berth_status created = berth_options_create(NULL, &arguments.options);
+    if (created != BERTH_OK)
+        return complain_of_status(created);
+
+    struct script script = {0};
+    enum exit_status status = parse_arguments(argc, argv, &arguments);
+    if (status == EXIT_DONE)
+        status = arguments.help ? print_help() : load(&arguments, &script);
+    if (status == EXIT_DONE && !arguments.help)
+        status = replay(&arguments, &script);
+    script_destroy(&script);
+    berth_options_destroy(arguments.options);
+    return status;
+}
