@@ -1,0 +1,1 @@
+quota_demo = executable('quota_demo', 'quota_demo.c', dependencies: [berth_dep, dl])

@@ -1,0 +1,63 @@
+/* What the benchmark's files share. */
+#ifndef BENCH_BENCH_H
+#define BENCH_BENCH_H
+
+#include "base/size.h"
+#include "contender.h"
+#include "script.h"
+
+#include <cudaTypedefs.h>
+
+#define BENCH_CALLS(CALL)                                                                          \
+    CALL(CtxSetCurrent, 4000)                                                                      \
+    CALL(CtxSynchronize, 2000)                                                                     \
+    CALL(DevicePrimaryCtxRetain, 7000)                                                             \
+    CALL(MemAllocFromPoolAsync, 11020)                                                             \
+    CALL(MemFreeAsync, 11020)                                                                      \
+    CALL(MemPoolCreate, 11020)                                                                     \
+    CALL(MemPoolDestroy, 11020)                                                                    \
+    CALL(MemPoolSetAttribute, 11020)                                                               \
+    CALL(StreamCreate, 2000)                                                                       \
+    CALL(StreamDestroy, 4000)
+
+extern struct cuda {
+#define DECLARE_CALL(name, version) PFN_cu##name##_v##version name;
+    BENCH_CALLS(DECLARE_CALL)
+#undef DECLARE_CALL
+    CUcontext context;
+} cuda;
+
+extern const struct contender berth_contender;
+extern const struct contender berth_native_contender;
+extern const struct contender cuda_pool_contender;
+
+PRINTF_LIKE(1) _Noreturn void die(const char *format, ...);
+void check_cuda(CUresult result);
+
+/* Times are in nanoseconds for an allocation and a free. */
+struct result {
+    double mean;
+    double tail;       /* the 99th percentile of pairs timed one by one, the clock's cost included */
+    double host_bytes; /* for each live block */
+};
+
+struct workload {
+    const char *name;
+    struct result (*run)(const struct workload *workload, const struct contender *contender);
+    int threads;
+    size_t live;  /* blocks on each thread */
+    size_t least; /* bytes */
+    size_t most;
+    bool uniform; /* sizes; otherwise log-uniform */
+    bool berth_only;
+    struct script script;
+};
+
+struct result run_churn(const struct workload *workload, const struct contender *contender);
+struct result run_hand_over(const struct workload *workload, const struct contender *contender);
+struct result run_trace(const struct workload *workload, const struct contender *contender);
+
+/* Sorts the values. */
+double quantile(double *values, size_t count, double fraction);
+
+#endif

@@ -1,0 +1,139 @@
+/* Each thread keeps a set of blocks live on its own stream, and replaces a random one at a time.
+ * The figure is wall time over the pairs of all threads. */
+#include "rig.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+struct block {
+    uint64_t address;
+    size_t bytes;
+};
+
+struct run {
+    const struct contender *contender;
+    size_t live;
+    pthread_barrier_t barrier;
+    size_t host_bytes;
+    uint32_t sizes[SIZE_COUNT];
+};
+
+struct worker {
+    pthread_t thread;
+    struct run *run;
+    const struct lane *lane;
+    struct block *blocks;
+    uint64_t random;
+    double *latencies;
+    double start;
+    double end;
+    size_t pairs;
+};
+
+static void replace(struct worker *worker, size_t pairs)
+{
+    const struct run *run = worker->run;
+    const struct contender contender = *run->contender;
+    uint64_t state = worker->random;
+    while (pairs-- > 0) {
+        uint64_t random = next_random(&state);
+        struct block *block = &worker->blocks[(random >> 32) * run->live >> 32];
+        contender.release(worker->lane, block->address, block->bytes);
+        block->bytes = run->sizes[random % SIZE_COUNT];
+        block->address = contender.allocate(worker->lane, block->bytes);
+    }
+    worker->random = state;
+}
+
+static void replace_for(struct worker *worker, double nanoseconds, size_t least_pairs)
+{
+    const size_t batch = 256;
+    pthread_barrier_wait(&worker->run->barrier);
+    worker->start = now();
+    for (worker->pairs = 0;
+         (worker->end = now()) < worker->start + nanoseconds || worker->pairs < least_pairs;
+         worker->pairs += batch)
+        replace(worker, batch);
+}
+
+static size_t host_bytes_in_use(void)
+{
+    struct mallinfo2 info = mallinfo2();
+    return info.uordblks + info.hblkhd;
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct run *run = worker->run;
+    check_cuda(cuda.CtxSetCurrent(cuda.context));
+    for (struct block *block = worker->blocks; block < worker->blocks + run->live; block++) {
+        block->bytes = run->sizes[next_random(&worker->random) % SIZE_COUNT];
+        block->address = run->contender->allocate(worker->lane, block->bytes);
+    }
+    replace_for(worker, WARM_NANOSECONDS, larger(WARM_PAIRS, 2 * run->live));
+    replace_for(worker, TIMED_NANOSECONDS, 1);
+    for (int i = 0; i < TAIL_PAIRS; i++) {
+        double start = now();
+        replace(worker, 1);
+        worker->latencies[i] = now() - start;
+    }
+
+    int role = pthread_barrier_wait(&run->barrier);
+    if (role == PTHREAD_BARRIER_SERIAL_THREAD)
+        run->host_bytes = host_bytes_in_use();
+    pthread_barrier_wait(&run->barrier);
+    for (struct block *block = worker->blocks; block < worker->blocks + run->live; block++)
+        run->contender->release(worker->lane, block->address, block->bytes);
+    return NULL;
+}
+
+static double wall_time_per_pair(const struct worker *workers, size_t count)
+{
+    double start = workers[0].start;
+    double end = workers[0].end;
+    size_t pairs = 0;
+    for (const struct worker *worker = workers; worker < workers + count; worker++) {
+        start = worker->start < start ? worker->start : start;
+        end = worker->end > end ? worker->end : end;
+        pairs += worker->pairs;
+    }
+    return (end - start) / (double)pairs;
+}
+
+struct result run_churn(const struct workload *workload, const struct contender *contender)
+{
+    size_t count = (size_t)workload->threads;
+    struct run run = {.contender = contender, .live = workload->live};
+    draw_sizes(workload, run.sizes);
+    pthread_barrier_init(&run.barrier, NULL, (unsigned)count);
+    struct worker *workers = allocate_host(count, sizeof *workers);
+    struct block *blocks = allocate_host(count * run.live, sizeof *blocks);
+    double *latencies = allocate_host(count * TAIL_PAIRS, sizeof *latencies);
+
+    size_t host_before = host_bytes_in_use();
+    struct lane *lanes = open_lanes(contender, workload->threads);
+    for (size_t i = 0; i < count; i++) {
+        workers[i] = (struct worker){.run = &run,
+                                     .lane = &lanes[i],
+                                     .blocks = &blocks[i * run.live],
+                                     .random = 0x2545f4914f6cdd1d * (i + 1),
+                                     .latencies = &latencies[i * TAIL_PAIRS]};
+        pthread_create(&workers[i].thread, NULL, work, &workers[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        pthread_join(workers[i].thread, NULL);
+    close_lanes(contender, lanes, workload->threads);
+
+    struct result result = {
+        .mean = wall_time_per_pair(workers, count),
+        .tail = quantile(latencies, count * TAIL_PAIRS, 0.99),
+        .host_bytes = (double)excess(run.host_bytes, host_before) / (double)(count * run.live),
+    };
+    pthread_barrier_destroy(&run.barrier);
+    free(latencies);
+    free(blocks);
+    free(workers);
+    return result;
+}

@@ -1,0 +1,195 @@
+/* Runs berth beside other allocators. docs/performance.md describes the method.
+ *
+ * Usage: bench [--rounds N] [--only-berth] [WORKLOAD | TRACE]... */
+#include "bench.h"
+
+#include <berth/berth.h>
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_ROUNDS = 99,
+    BERTH = 0,
+    BERTH_NATIVE = 1,
+    FIRST_PEER = 2,
+};
+
+struct cuda cuda;
+
+static struct entrant {
+    const char *name;
+    const char *module;
+    const struct contender *contender; /* NULL: skipped */
+    double means[MOST_ROUNDS];
+    double tails[MOST_ROUNDS];
+    double host_bytes;
+} entrants[] = {
+    {"berth", NULL, &berth_contender},
+    {"berth native", NULL, &berth_native_contender},
+    {"CUDA pool", NULL, &cuda_pool_contender},
+    {"PyTorch", "with_pytorch.so"},
+    {"RMM", "with_rmm.so"},
+    {"CUB", "with_cub.so"},
+};
+
+static const struct workload workloads[] = {
+    {"same", run_churn, 1, 1, 256, 256},
+    {"mixed", run_churn, 1, 1000, 256, 16 * MIB},
+    {"threads", run_churn, 8, 1000, 256, 16 * MIB},
+    {"hand-over", run_hand_over, 2, 0, 256, 16 * MIB},
+    {"thousand", run_churn, 1, 1000, 256, 4 * KIB, .uniform = true, .berth_only = true},
+    {"million", run_churn, 1, 1000000, 256, 4 * KIB, .uniform = true, .berth_only = true},
+};
+
+static void start_cuda(void)
+{
+    berth_device_info gpu;
+    berth_driver_info driver;
+    if (berth_device_describe(0, &gpu, sizeof gpu) != BERTH_OK ||
+        berth_driver_describe(&driver, sizeof driver) != BERTH_OK)
+        die("%s", berth_last_error());
+    printf("%s, driver for CUDA %d.%d, %ld CPUs\n", gpu.name, driver.version / 1000,
+           driver.version % 1000 / 10, sysconf(_SC_NPROCESSORS_ONLN));
+    if (driver.simulated)
+        puts("This is the simulator: the times show only that the benchmark runs.");
+
+    PFN_cuGetProcAddress_v12000 look_up = NULL;
+    void *address = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
+    memcpy(&look_up, &address, sizeof address);
+#define LOOK_UP(name, version) look_up("cu" #name, (void **)&cuda.name, version, 0, NULL);
+    BENCH_CALLS(LOOK_UP)
+#undef LOOK_UP
+    check_cuda(cuda.DevicePrimaryCtxRetain(&cuda.context, 0));
+    check_cuda(cuda.CtxSetCurrent(cuda.context));
+}
+
+/* Returns NULL, or why the peer is skipped. Modules lie beside this program. */
+static const char *load_peer(struct entrant *peer)
+{
+    if (!cuda.MemPoolCreate)
+        return "it needs a real driver";
+    if (!peer->module)
+        return NULL;
+    char self[PATH_MAX] = "";
+    char path[2 * PATH_MAX];
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
+        return "this program cannot find itself";
+    snprintf(path, sizeof path, "%s/%s", dirname(self), peer->module);
+    if (access(path, F_OK) != 0)
+        return "it was not installed when tests/bench/build-peers ran";
+    void *module = dlopen(path, RTLD_NOW);
+    peer->contender = module ? dlsym(module, "peer") : NULL;
+    return peer->contender ? NULL : dlerror();
+}
+
+static void load_peers(bool only_berth)
+{
+    for (struct entrant *peer = entrants + FIRST_PEER; peer < entrants + COUNT_OF(entrants); peer++) {
+        const char *problem = only_berth ? "--only-berth" : load_peer(peer);
+        if (problem) {
+            printf("%s is skipped: %s\n", peer->name, problem);
+            peer->contender = NULL;
+        }
+    }
+}
+
+static bool enters(const struct entrant *entrant, const struct workload *workload)
+{
+    return entrant->contender && (entrant < entrants + FIRST_PEER || !workload->berth_only);
+}
+
+static void report(const struct workload *workload, size_t rounds)
+{
+    double berth = quantile(entrants[BERTH].means, rounds, 0.5);
+    const char *fastest = NULL;
+    double fastest_median = 0;
+    printf("\n%-22s %9s %19s %9s %8s\n", workload->name, "median ns", "range", "p99", "/ berth");
+    for (struct entrant *entrant = entrants; entrant < entrants + COUNT_OF(entrants); entrant++) {
+        if (!enters(entrant, workload))
+            continue;
+        double median = quantile(entrant->means, rounds, 0.5);
+        printf("  %-20s %9.1f %8.1f - %8.1f %9.0f %7.2fx\n", entrant->name, median,
+               entrant->means[0], entrant->means[rounds - 1], quantile(entrant->tails, rounds, 0.5),
+               median / berth);
+        if (entrant >= entrants + FIRST_PEER && (!fastest || median < fastest_median)) {
+            fastest = entrant->name;
+            fastest_median = median;
+        }
+    }
+    if (fastest)
+        printf("  fastest peer: %s, at %.2fx berth's time\n", fastest, fastest_median / berth);
+
+    static double with_a_thousand;
+    if (strcmp(workload->name, "thousand") == 0)
+        with_a_thousand = berth;
+    if (strcmp(workload->name, "million") == 0)
+        printf("  host memory: %.1f bytes a block\n", entrants[BERTH].host_bytes);
+    if (strcmp(workload->name, "million") == 0 && with_a_thousand > 0)
+        printf("  against a thousand blocks: %.2fx\n", berth / with_a_thousand);
+    fflush(stdout);
+}
+
+/* Each round runs everyone once, so that a slow spell of the machine falls on all alike. */
+static void race(const struct workload *workload, size_t rounds)
+{
+    for (size_t round = 0; round < rounds; round++) {
+        for (size_t turn = 0; turn < COUNT_OF(entrants); turn++) {
+            struct entrant *entrant = &entrants[(round + turn) % COUNT_OF(entrants)];
+            if (!enters(entrant, workload))
+                continue;
+            struct result result = workload->run(workload, entrant->contender);
+            entrant->means[round] = result.mean;
+            entrant->tails[round] = result.tail;
+            entrant->host_bytes = result.host_bytes;
+        }
+    }
+    report(workload, rounds);
+}
+
+static void race_by_name(char *name, size_t rounds)
+{
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        if (strcmp(workloads[i].name, name) == 0) {
+            race(&workloads[i], rounds);
+            return;
+        }
+    }
+    struct workload trace = {.run = run_trace};
+    struct script_error error;
+    FILE *file = fopen(name, "rb");
+    if (!file)
+        die("%s is no trace, and none of same, mixed, threads, hand-over, thousand, million", name);
+    if (!script_read(file, &trace.script, &error))
+        die("%s: line %u: %s", name, error.line, error.reason);
+    fclose(file);
+    if (trace.script.block_count == 0)
+        die("%s allocates nothing", name);
+    trace.name = basename(name);
+    race(&trace, rounds);
+    script_destroy(&trace.script);
+}
+
+int main(int argc, char **argv)
+{
+    uint64_t rounds = 5;
+    bool only_berth = false;
+    int first = 1;
+    for (; first < argc && argv[first][0] == '-'; first++) {
+        if (strcmp(argv[first], "--only-berth") == 0)
+            only_berth = true;
+        else if (strcmp(argv[first], "--rounds") != 0 || ++first == argc ||
+                 !number_parse(argv[first], &rounds) || rounds < 1 || rounds > MOST_ROUNDS)
+            die("Usage: bench [--rounds 1..%d] [--only-berth] [WORKLOAD | TRACE]...", MOST_ROUNDS);
+    }
+    start_cuda();
+    load_peers(only_berth);
+    for (size_t i = 0; first == argc && i < COUNT_OF(workloads); i++)
+        race(&workloads[i], rounds);
+    for (int i = first; i < argc; i++)
+        race_by_name(argv[i], rounds);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,69 @@
+/* A trace, on one thread, after two passes that warm the cache. The figure is time over blocks. */
+#include "rig.h"
+
+#include <stdlib.h>
+
+struct block {
+    uint64_t address;
+    size_t bytes;
+    const struct lane *owner;
+    const struct lane *user; /* of several, the last */
+};
+
+struct run {
+    const struct contender *contender;
+    const struct script *script;
+    const struct lane *lanes;
+    struct block *blocks;
+};
+
+static void release(const struct run *run, struct block *block)
+{
+    if (block->address && block->user && block->user != block->owner)
+        run->contender->release_used(block->user, block->owner, block->address, block->bytes);
+    else if (block->address)
+        run->contender->release(block->owner, block->address, block->bytes);
+    block->address = 0;
+}
+
+/* Adds each step's time to its block's latency, if there are latencies. */
+static void play(const struct run *run, double *latencies)
+{
+    const struct script *script = run->script;
+    for (const struct step *step = script->steps; step < script->steps + script->step_count; step++) {
+        struct block *block = &run->blocks[step->block];
+        const struct lane *lane = &run->lanes[step->stream];
+        double start = latencies ? now() : 0;
+        if (step->kind == STEP_FREE)
+            release(run, block);
+        else if (step->kind == STEP_USE)
+            block->user = lane;
+        else if (step->bytes)
+            *block = (struct block){run->contender->allocate(lane, step->bytes), step->bytes, lane};
+        if (latencies)
+            latencies[step->block] += now() - start;
+    }
+    for (uint32_t i = 0; i < script->block_count; i++)
+        release(run, &run->blocks[i]);
+}
+
+struct result run_trace(const struct workload *workload, const struct contender *contender)
+{
+    const struct script *script = &workload->script;
+    struct lane *lanes = open_lanes(contender, (int)script->stream_count);
+    struct run run = {contender, script, lanes, allocate_host(script->block_count, sizeof *run.blocks)};
+    double *latencies = allocate_host(script->block_count, sizeof *latencies);
+
+    play(&run, NULL);
+    play(&run, NULL);
+    double start = now();
+    play(&run, NULL);
+    struct result result = {.mean = (now() - start) / script->block_count};
+    play(&run, latencies);
+    result.tail = quantile(latencies, script->block_count, 0.99);
+
+    close_lanes(contender, lanes, (int)script->stream_count);
+    free(latencies);
+    free(run.blocks);
+    return result;
+}

@@ -1,0 +1,41 @@
+// PyTorch's caching allocator, with its default settings.
+#include "contender.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAStream.h>
+
+namespace
+{
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+void open_cache(lane * /*lanes*/, int /*count*/)
+{
+    caching::init(c10::cuda::device_count());
+}
+
+uint64_t allocate(const lane *lane, size_t bytes)
+{
+    return reinterpret_cast<uint64_t>(caching::raw_alloc_with_stream(bytes, lane->stream));
+}
+
+void release(const lane * /*lane*/, uint64_t address, size_t /*bytes*/)
+{
+    caching::raw_delete(reinterpret_cast<void *>(address));
+}
+
+void release_used(const lane *user, const lane * /*owner*/, uint64_t address, size_t /*bytes*/)
+{
+    void *pointer = reinterpret_cast<void *>(address);
+    const c10::DataPtr owning(pointer, pointer, caching::get()->raw_deleter(), {c10::kCUDA, 0});
+    caching::recordStream(owning, c10::cuda::getStreamFromExternal(user->stream, 0));
+}
+
+void close_cache(lane * /*lanes*/, int /*count*/)
+{
+    caching::emptyCache();
+}
+
+} // namespace
+
+PEER_MODULE = {open_cache, allocate, release, release_used, close_cache};

@@ -1,0 +1,29 @@
+/* Compiles only if berth's own declarations of NVML agree with NVIDIA's. */
+#include "driver/nvml_abi.h"
+
+#include <nvml.h>
+#include <stddef.h>
+
+#define SAME(ours, theirs) _Static_assert((long long)(ours) == (long long)(theirs), #ours)
+
+SAME(NVML_RESULT_SUCCESS, NVML_SUCCESS);
+SAME(NVML_RESULT_UNINITIALIZED, NVML_ERROR_UNINITIALIZED);
+SAME(NVML_RESULT_INVALID_ARGUMENT, NVML_ERROR_INVALID_ARGUMENT);
+SAME(NVML_RESULT_NO_PERMISSION, NVML_ERROR_NO_PERMISSION);
+SAME(NVML_RESULT_NOT_FOUND, NVML_ERROR_NOT_FOUND);
+SAME(NVML_RESULT_INSUFFICIENT_SIZE, NVML_ERROR_INSUFFICIENT_SIZE);
+SAME(NVML_RESULT_DRIVER_NOT_LOADED, NVML_ERROR_DRIVER_NOT_LOADED);
+SAME(NVML_USED_UNKNOWN, NVML_VALUE_NOT_AVAILABLE);
+SAME(sizeof(enum nvml_result), sizeof(nvmlReturn_t));
+SAME(sizeof(struct nvml_device *), sizeof(nvmlDevice_t));
+SAME(sizeof(struct nvml_process), sizeof(nvmlProcessInfo_t));
+SAME(offsetof(struct nvml_process, pid), offsetof(nvmlProcessInfo_t, pid));
+SAME(offsetof(struct nvml_process, used), offsetof(nvmlProcessInfo_t, usedGpuMemory));
+
+#define HAS_PARAMETERS(function, ...)                                                              \
+    _Static_assert(_Generic(&(function), nvmlReturn_t(*)(__VA_ARGS__) : 1, default : 0), #function)
+
+HAS_PARAMETERS(nvmlInit_v2, void);
+HAS_PARAMETERS(nvmlDeviceGetHandleByUUID, const char *, nvmlDevice_t *);
+HAS_PARAMETERS(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDevice_t, unsigned *,
+               nvmlProcessInfo_t *);

@@ -1,0 +1,71 @@
+/* Many workers on many GPUs, none of which can be hidden, leave no context on GPU 0. */
+#include "support/check.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    GPUS = 16,
+    WORKERS = 64,
+};
+
+static void work(int rank)
+{
+    char text[16];
+    int count = 0;
+    int own = -1;
+    snprintf(text, sizeof text, "%d", rank);
+    setenv("LOCAL_RANK", text, 1);
+    OK(berth_device_count(&count));
+    OK(berth_device_find("local-rank", &own));
+    assert_true(count == GPUS && own == rank % GPUS);
+
+    berth_device *device = open_on(own, "quota=1GiB lean=true");
+    berth_ptr address = allocate(device, MIB, NULL);
+    overwrite(berth_stream_native(berth_device_stream(device)), address);
+    OK(berth_free(device, address));
+    OK(berth_device_trim(device, 0));
+    close_device(device);
+    for (int gpu = 0; gpu < GPUS; gpu++)
+        assert_int_equal(inspect(gpu).contexts_created, gpu == own);
+}
+
+SIMULATED(each_worker_has_a_context_on_its_own_gpu_alone, "")
+{
+    char machine[4200];
+    snprintf(machine, sizeof machine, "gpus=%d dir=%s", GPUS, scratch_path("machine"));
+    setenv("BERTH_SIM", machine, 1);
+    int workers[WORKERS];
+    for (int rank = 0; rank < WORKERS; rank++)
+        workers[rank] = start_child(work, rank);
+    for (int rank = 0; rank < WORKERS; rank++)
+        expect_child_to_pass(workers[rank]);
+    for (int gpu = 0; gpu < GPUS; gpu++)
+        assert_int_equal(inspect(gpu).machine_contexts_created, WORKERS / GPUS);
+}
+
+SIMULATED(ordinals_follow_cuda_visible_devices, "gpus=16")
+{
+    setenv("CUDA_VISIBLE_DEVICES", "11,3", 1);
+    berth_device *device = open_on(1, NULL);
+    assert_int_equal(berth_device_ordinal(device), 1);
+    for (int gpu = 0; gpu < GPUS; gpu++)
+        assert_int_equal(inspect(gpu).contexts_created, gpu == 3);
+    close_device(device);
+}
+
+TEST(pointers_work_in_the_context_that_cudart_and_pytorch_use)
+{
+    berth_device *device = open_with(NULL);
+    berth_ptr from = allocate(device, MIB, NULL);
+    berth_ptr to = allocate(device, MIB, NULL);
+    use_primary_context(0);
+    fill(NULL, from, MIB, 7);
+    CU(cuda.MemcpyDtoDAsync(to, from, MIB, NULL));
+    assert_true(holds(NULL, to, MIB, 7));
+    if (simulated)
+        assert_int_equal(sim.calls("cuDeviceCanAccessPeer"), 0);
+    OK(berth_free(device, from));
+    OK(berth_free(device, to));
+    close_device(device);
+}

@@ -1,0 +1,61 @@
+/* berth never invalidates a graph capture. */
+#include "support/check.h"
+
+static void begin_capture(CUstream stream)
+{
+    CU(cuda.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+}
+
+static void expect_intact_capture(CUstream stream)
+{
+    CUgraph graph = NULL;
+    CU(cuda.StreamEndCapture(stream, &graph));
+    CU(cuda.GraphDestroy(graph));
+}
+
+TEST(what_cannot_be_captured_is_refused_cleanly)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *stream = new_stream(device);
+    CUstream handle = berth_stream_native(stream);
+    berth_stream *wrapper = NULL;
+    berth_ptr block = allocate(device, 256, stream);
+    berth_ptr address = 0;
+    begin_capture(handle);
+    FAILS(berth_malloc(device, 256, stream, &address), UNSUPPORTED, "capturing");
+    FAILS(berth_malloc_native(device, 256, handle, &address), UNSUPPORTED, "capturing");
+    FAILS(berth_record_use_native(device, block, handle), UNSUPPORTED, "capturing");
+    FAILS(berth_stream_wrap(device, handle, &wrapper), UNSUPPORTED, "capturing");
+    FAILS(berth_stream_synchronize(stream), UNSUPPORTED, "capturing");
+    FAILS(berth_device_synchronize(device), UNSUPPORTED, "capturing");
+    OK(berth_free(device, block));
+    expect_intact_capture(handle);
+    berth_stream_release(stream);
+    close_device(device);
+}
+
+TEST(housekeeping_passes_over_a_capturing_stream)
+{
+    berth_device *device = open_with("quota=32MiB overhead=none");
+    berth_stream *other = new_stream(device);
+    CUstream capturing = berth_stream_native(berth_device_stream(device));
+    berth_ptr cached = allocate(device, 16 * MIB, NULL);
+    OK(berth_free(device, cached));
+
+    begin_capture(capturing);
+    berth_ptr address = allocate(device, 16 * MIB, other);
+    OK(berth_record_use(device, address, NULL));
+    OK(berth_record_use_native(device, address, NULL));
+    OK(berth_free(device, address));
+    FAILS(berth_malloc(device, 16 * MIB, other, &address), QUOTA_EXCEEDED, "quota");
+    OK(berth_device_trim(device, 0));
+    berth_stream_release(new_stream(device));
+    close_device(open_with("overhead=none"));
+    assert_true(is_allocated(cached));
+    expect_intact_capture(capturing);
+
+    OK(berth_device_trim(device, 0));
+    assert_int_equal(usage_of(device).held, 0);
+    berth_stream_release(other);
+    close_device(device);
+}

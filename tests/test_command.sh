@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# The berth command and the demo, on the driver that BERTH_DRIVER chooses.
+# Usage: test_command.sh BUILD_FOLDER
+set -u
+here=$(dirname "$0")
+# shellcheck source=tests/support/check.sh
+. "$here/support/check.sh"
+berth=$1/tools/cli/berth
+small=$scratch/small.trace
+
+json_field() {
+    sed -E "s/.*\"$1\": ([0-9]+).*/\\1/"
+}
+
+printf 'a 0 10485760\na 1 1000 7\nu 0 7\nf 0\na 2 20971520\n' >"$small"
+printf '\xef\xbb\xbfa\t0\t10485760\r\n\r\na 1 1000 7\r\nu 0 7\r\nf 0\r\na 2 20971520' >"$scratch/untidy"
+printf 'a 0 1\n\nf 1\n' >"$scratch/bad"
+printf 'a\0 \0' >"$scratch/wide"
+
+expect lists_gpus 0 'PCI address.*GPU-[0-9a-f]{8}-' "$berth" devices
+expect lists_gpus_as_json 0 '"devices": \[\{"ordinal": 0, "name": ' "$berth" devices --json
+expect help_lists_the_options 0 'max_cache.*the default is none' "$berth" --help
+expect needs_a_command 2 'give a command' "$berth"
+expect names_an_unknown_command 2 "no command 'reply'" "$berth" reply
+expect names_an_unknown_flag 2 'does not take --jsno' "$berth" replay "$small" --jsno
+expect names_a_missing_value 2 'options needs a value' "$berth" replay "$small" --options
+expect names_a_bad_option 2 "unknown option 'qota'" "$berth" replay "$small" --options qota=1G
+expect names_a_missing_gpu 2 'no GPU 99' "$berth" replay "$small" --gpu 99
+expect needs_one_trace 2 'one trace' "$berth" replay
+expect names_a_missing_trace 2 'cannot read.*nothing' "$berth" replay "$scratch/nothing"
+expect a_folder_is_no_trace 2 'directory' "$berth" replay "$scratch"
+expect names_a_bad_line 2 'line 3: block 1 is not live' "$berth" replay "$scratch/bad"
+expect names_a_wide_encoding 2 'line 1: .*UTF-16' "$berth" replay "$scratch/wide"
+expect without_a_driver_it_exits_3 3 'BERTH_DRIVER' env BERTH_DRIVER=none "$berth" devices
+
+expect prints_the_figures 0 'peak live +20.00 MiB.*peak held +32 MiB.*driver calls +3 .*time' \
+    "$berth" replay "$small"
+expect reads_an_untidy_trace 0 '"requests": 5, "peak_live": 20972520,' \
+    "$berth" replay --json "$scratch/untidy"
+expect reads_standard_input 0 '"requests": 5,' "$berth" replay - --json <"$small"
+expect a_refusal_exits_1_with_its_line 1 'line 5: GPU 0 cannot give 20 MiB' \
+    "$berth" replay "$small" --options 'quota=20MiB overhead=none'
+expect a_refusal_is_json_too 1 '"completed": false.*"refused_line": 5' \
+    "$berth" replay "$small" --json --options quota=20MiB --options overhead=none
+expect finds_the_quota 0 '"peak_live": 20972520,.*"min_quota": 23068672' \
+    "$berth" replay "$small" --find-quota --json --options overhead=none
+
+quota=$("$berth" replay "$small" --find-quota --json 2>/dev/null | json_field min_quota)
+expect the_found_quota_counts_overhead_and_will_do 0 'peak live' \
+    "$berth" replay "$small" --options "quota=$quota"
+expect a_byte_less_will_not 1 'over the quota' \
+    "$berth" replay "$small" --options "quota=$((quota - 1))"
+
+expect records_a_replay 0 'peak live' "$berth" replay "$small" --options "trace=$scratch/copy"
+expect replays_the_record 0 '"peak_live": 20972520,' "$berth" replay "$scratch/copy" --json
+expect never_overwrites_its_input 2 'would overwrite' \
+    "$berth" replay "$small" --options "trace=$scratch/./small.trace"
+
+for trace in "$here"/traces/*.trace; do
+    free_run=$("$berth" replay "$trace" --json 2>/dev/null)
+    quota=$(($(json_field peak_live <<<"$free_run") * 13 / 10 + $(json_field overhead <<<"$free_run")))
+    expect "$(basename "$trace" .trace)_fits_1.3x_its_live_bytes" 0 '"completed": true' \
+        "$berth" replay "$trace" --json --options "quota=$quota"
+done
+
+expect the_demo_recovers 0 'refused.*granted.*untouched|refused.*granted.*only GPU' \
+    "$1/examples/quota_demo"
+finish

@@ -1,0 +1,119 @@
+#include "base/options.h"
+#include "support/check.h"
+
+static berth_options *parsed(const char *text)
+{
+    berth_options *options = NULL;
+    OK(berth_options_create(text, &options));
+    return options;
+}
+
+TEST(sizes_are_read_as_people_write_them)
+{
+    static const struct {
+        const char *text;
+        uint64_t bytes;
+    } cases[] = {
+        {"quota=6GiB", 6 * GIB},
+        {"quota=6Gi", 6 * GIB},
+        {"quota=6 gib", 6 * GIB},
+        {"quota=6G", 6 * GIB},
+        {"quota=6GB", 6000000000},
+        {"quota=1.5GiB", 1536 * MIB},
+        {"quota=0.1kb", 100},
+        {"quota=2T", 2048 * GIB},
+        {"quota=12345", 12345},
+        {"quota=7 B", 7},
+        {"quota=0", 0},
+        {"quota=25%", 20 * GIB},
+        {"quota=12.5 %", 10 * GIB},
+        {"quota=100%", 80 * GIB},
+        {"quota=none", UNLIMITED},
+        {"quota=9007199254740993", 9007199254740993},
+        {"quota=1.500000000000000000000000001G", 1536 * MIB},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        berth_options *options = parsed(cases[i].text);
+        assert_int_equal(size_resolve(options->quota, 80 * GIB), cases[i].bytes);
+        berth_options_destroy(options);
+    }
+}
+
+TEST(a_bad_size_is_an_error_and_never_unlimited)
+{
+    static const char *const texts[] = {
+        "quota=-1",     "quota=",         "quota= lean=true", "quota=0.5",
+        "quota=1,5G",   "quota=1,000",    "quota=G",          "quota=1e9",
+        "quota=0x10",   "quota=101%",     "quota=1.G",        "quota=.5G",
+        "quota=6GiBs",  "quota=1 2",      "quota=+1",         "quota=inf",
+        "quota=8192P",  "quota=1G lean",  "quota=\"\"",       "quota=18446744073709551615",
+        "quota=1.2.3G", "quota=6,GiB",    "quota=1%%",        "quota=99999999999999999999999",
+    };
+    berth_options *options = parsed("quota=1GiB");
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        FAILS(berth_options_parse(options, texts[i]), INVALID_ARGUMENT, "'quota'");
+        assert_int_equal(options->quota.amount, GIB);
+    }
+    FAILS(berth_options_set_size(options, "quota", UINT64_MAX), INVALID_ARGUMENT, "too large");
+    berth_options_destroy(options);
+}
+
+TEST(text_sets_all_of_its_keys_or_none)
+{
+    berth_options *options = parsed("quota=1GiB");
+    berth_options before = *options;
+    FAILS(berth_options_parse(options, "lean=true quota=2GiB qota=3"), INVALID_ARGUMENT, "'qota'");
+    FAILS(berth_options_parse(options, "lean=true context=mine"), INVALID_ARGUMENT, "'mine'");
+    FAILS(berth_options_parse(options, "trace=x lean"), INVALID_ARGUMENT, "'lean' has no value");
+    FAILS(berth_options_parse(options, "trace=\"x y"), INVALID_ARGUMENT, "quote");
+    FAILS(berth_options_parse(options, "backing=tape"), INVALID_ARGUMENT, "'backing'");
+    FAILS(berth_options_set_size(options, "lean", 1), INVALID_ARGUMENT, "does not take a size");
+    assert_memory_equal(options, &before, sizeof before);
+    berth_options_destroy(options);
+}
+
+TEST(pairs_are_separated_by_spaces_or_commas)
+{
+    berth_options *options =
+        parsed(" quota=6 gib,lean=TRUE, context=private\ttrace=\"a b,c\"\nmax_cache=1 M,");
+    assert_int_equal(options->quota.amount, 6 * GIB);
+    assert_int_equal(options->max_cache.amount, MIB);
+    assert_true(options->lean && options->private_context);
+    assert_string_equal(options->trace, "a b,c");
+    assert_int_equal(options->overhead.amount, OVERHEAD_AUTO);
+    berth_options_destroy(options);
+}
+
+TEST(each_described_default_restores_its_option)
+{
+    berth_options *defaults = parsed(NULL);
+    berth_options *options =
+        parsed("quota=1G overhead=1G context=private lean=true max_cache=1G trace=x");
+    const berth_option_info *info = NULL;
+    for (int i = 0; (info = berth_options_describe(i)); i++)
+        OK(berth_options_set(options, info->key, info->default_value));
+    assert_int_equal(options->quota.amount, UNLIMITED);
+    assert_int_equal(options->max_cache.amount, UNLIMITED);
+    assert_int_equal(options->overhead.amount, defaults->overhead.amount);
+    assert_false(options->lean || options->private_context || options->trace[0]);
+    assert_null(berth_options_describe(-1));
+    berth_options_destroy(options);
+    berth_options_destroy(defaults);
+}
+
+TEST(sizes_are_printed_without_rounding_up)
+{
+    assert_string_equal(SIZE_TEXT(0), "0 B");
+    assert_string_equal(SIZE_TEXT(1536), "1.50 KiB");
+    assert_string_equal(SIZE_TEXT(5936 * MIB), "5936 MiB");
+    assert_string_equal(SIZE_TEXT(2 * MIB - 1), "1.99 MiB");
+    assert_string_equal(SIZE_TEXT(140 * GIB), "140 GiB");
+    assert_string_equal(SIZE_TEXT(UINT64_MAX), "15.99 EiB");
+}
+
+TEST(statuses_have_names)
+{
+    assert_string_equal(berth_status_name(BERTH_OK), "BERTH_OK");
+    assert_string_equal(berth_status_name(BERTH_ERROR_SYSTEM), "BERTH_ERROR_SYSTEM");
+    assert_string_equal(berth_status_name((berth_status)99), "BERTH_UNKNOWN_STATUS");
+}

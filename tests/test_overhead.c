@@ -1,0 +1,136 @@
+/* What the quota counts besides the handle's own memory, with and without NVML. */
+#include "support/check.h"
+
+#include <stdlib.h>
+
+TEST(the_overhead_is_nvmls_figure_less_what_is_held)
+{
+    berth_device *device = open_with(NULL);
+    berth_ptr block = allocate(device, 100 * MIB, NULL);
+    berth_usage usage = usage_of(device);
+    assert_int_equal(usage.flags, 0);
+    assert_int_equal(usage.quota, UINT64_MAX);
+    assert_int_equal(usage.overhead, nvml_used(0) - 100 * MIB);
+    OK(berth_free(device, block));
+    close_device(device);
+}
+
+TEST(a_context_that_was_there_first_is_measured_too)
+{
+    CUdeviceptr theirs = 0;
+    use_primary_context(0);
+    CU(cuda.MemAlloc(&theirs, GIB));
+    berth_device *device = open_with("quota=2GiB");
+    assert_int_equal(usage_of(device).flags, 0);
+    assert_int_equal(usage_of(device).overhead, nvml_used(0));
+    close_device(device);
+}
+
+SIMULATED(finding_ourselves_in_nvml_never_passes_the_quota, "")
+{
+    berth_device *device = NULL;
+    use_primary_context(0);
+    FAILS(try_to_open(0, "quota=519MiB", &device), QUOTA_EXCEEDED, "518 MiB of overhead");
+    assert_int_equal(inspect(0).peak, 518 * MIB);
+}
+
+TEST(other_code_that_allocates_is_seen_at_the_next_growth)
+{
+    berth_device *device = open_with("quota=2GiB");
+    CUdeviceptr theirs = 0;
+    use_primary_context(0);
+    CU(cuda.MemAlloc(&theirs, 2 * GIB));
+    expect_refusal(device, 256);
+    assert_non_null(strstr(berth_last_error(), "overhead=none"));
+    CU(cuda.MemFree(theirs));
+    OK(berth_free(device, allocate(device, GIB, NULL)));
+    close_device(device);
+}
+
+TEST(each_handle_counts_the_other_unless_it_has_a_budget_of_its_own)
+{
+    berth_device *program = open_with("quota=2GiB");
+    berth_device *library = open_with("quota=256MiB overhead=none");
+    uint64_t before = usage_of(program).available;
+    berth_ptr block = allocate(library, 256 * MIB, NULL);
+    assert_int_equal(usage_of(library).overhead, 0);
+    assert_int_equal(usage_of(program).available, before - 256 * MIB);
+    OK(berth_free(library, block));
+    close_device(library);
+    close_device(program);
+}
+
+SIMULATED(nvml_is_matched_by_uuid_and_not_by_ordinal, "")
+{
+    setenv("CUDA_VISIBLE_DEVICES", "5,0", 1);
+    CUdeviceptr decoy = 0;
+    use_primary_context(1);
+    CU(cuda.MemAlloc(&decoy, GIB));
+    berth_device *device = open_on(0, NULL);
+    assert_int_equal(usage_of(device).flags, 0);
+    assert_int_equal(usage_of(device).overhead, inspect(5).used);
+    assert_int_not_equal(inspect(0).used, inspect(5).used);
+    close_device(device);
+}
+
+static void expect_a_safe_estimate(const char *options)
+{
+    const char *log = collect_log();
+    berth_device *device = open_with(options);
+    berth_device *neighbour = open_with("context=private overhead=none");
+    berth_ptr neighbours = allocate(neighbour, 100 * MIB, NULL);
+    berth_stream *streams[250];
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        streams[i] = new_stream(device);
+
+    berth_usage usage = usage_of(device);
+    assert_int_equal(usage.flags, BERTH_USAGE_OVERHEAD_ESTIMATED);
+    assert_in_range(usage.overhead, inspect(0).used, inspect(0).used * 3 / 2);
+    assert_non_null(strstr(log, "overhead is estimated"));
+    berth_ptr all = allocate(device, usage.available, NULL);
+    expect_refusal(device, 1);
+    assert_non_null(strstr(berth_last_error(), "estimated overhead"));
+    assert_true(inspect(0).peak <= usage.quota);
+
+    OK(berth_free(device, all));
+    OK(berth_free(neighbour, neighbours));
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        berth_stream_release(streams[i]);
+    close_device(neighbour);
+    close_device(device);
+}
+
+SIMULATED(without_nvml_the_overhead_is_estimated, "nvml=missing")
+{
+    expect_a_safe_estimate("quota=3GiB");
+}
+
+SIMULATED(under_mig_the_overhead_is_estimated, "nvml=denied")
+{
+    expect_a_safe_estimate("quota=3GiB lean=true");
+}
+
+SIMULATED(with_host_pids_the_overhead_is_estimated, "nvml=host-pids")
+{
+    use_primary_context(0);
+    expect_a_safe_estimate("quota=3GiB context=private");
+}
+
+SIMULATED(a_host_process_with_our_pid_is_not_taken_for_us, "nvml=impostor")
+{
+    expect_a_safe_estimate("quota=3GiB");
+}
+
+SIMULATED(a_failed_reading_forgets_nothing, "")
+{
+    berth_device *device = open_with("quota=4GiB");
+    CUdeviceptr theirs = 0;
+    use_primary_context(0);
+    CU(cuda.MemAlloc(&theirs, 2 * GIB));
+    uint64_t overhead = usage_of(device).overhead;
+    sim.inject("nvmlDeviceGetComputeRunningProcesses", 0, 2, 999);
+    expect_refusal(device, 2 * GIB);
+    assert_int_equal(usage_of(device).overhead, overhead);
+    assert_int_equal(usage_of(device).flags, 0);
+    close_device(device);
+}

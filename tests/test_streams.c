@@ -1,0 +1,366 @@
+/* Memory is never reused early, and never stranded. Most tests leave a read pending on one stream,
+ * get the same memory on another, overwrite it at once, and see what the read saw. */
+#include "support/check.h"
+
+#define BLOCK (16 * MIB)
+#define ONE_BLOCK "quota=16MiB overhead=none"
+
+static CUstream native(berth_stream *stream)
+{
+    return berth_stream_native(stream);
+}
+
+static CUstream default_of(berth_device *device)
+{
+    return native(berth_device_stream(device));
+}
+
+static berth_stream *wrap(berth_device *device, CUstream handle)
+{
+    berth_stream *stream = NULL;
+    OK(berth_stream_wrap(device, handle, &stream));
+    return stream;
+}
+
+/* Allocates on a new stream, overwrites the block, frees it and returns its address. */
+static berth_ptr reuse_elsewhere(berth_device *device, size_t bytes)
+{
+    berth_stream *stream = new_stream(device);
+    berth_ptr address = allocate(device, bytes, stream);
+    overwrite(native(stream), address);
+    OK(berth_free(device, address));
+    berth_stream_release(stream);
+    return address;
+}
+
+static void finish(berth_device *device, struct slow_read read)
+{
+    assert_true(saw_its_own_data(read));
+    OK(berth_device_trim(device, 0));
+    assert_int_equal(usage_of(device).held, 0);
+    close_device(device);
+}
+
+TEST(a_stream_reuses_its_own_memory_at_once)
+{
+    berth_device *device = open_with(NULL);
+    berth_ptr address = allocate(device, BLOCK, NULL);
+    struct slow_read read = start_slow_read(default_of(device), address);
+    OK(berth_free(device, address));
+    assert_int_equal(allocate(device, BLOCK, NULL), address);
+    assert_int_equal(cuda.StreamQuery(default_of(device)), CUDA_ERROR_NOT_READY);
+    OK(berth_free(device, address));
+    finish(device, read);
+}
+
+TEST(an_idle_segment_moves_to_another_stream_behind_an_event)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    berth_ptr address = allocate(device, BLOCK, NULL);
+    struct slow_read read = start_slow_read(default_of(device), address);
+    OK(berth_free(device, address));
+    assert_int_equal(reuse_elsewhere(device, BLOCK), address);
+    assert_int_equal(counters_of(device).driver_allocations, 1);
+    finish(device, read);
+}
+
+TEST(a_hole_beside_a_live_block_is_lent_behind_an_event_and_comes_back_behind_one)
+{
+    berth_device *device = open_with("quota=2MiB overhead=none");
+    berth_stream *borrower = new_stream(device);
+    berth_ptr pin = allocate(device, MIB, NULL);
+    berth_ptr address = allocate(device, MIB, NULL);
+    struct slow_read read = start_slow_read(default_of(device), address);
+    OK(berth_free(device, address));
+    assert_int_equal(allocate(device, MIB, borrower), address);
+    overwrite(native(borrower), address);
+    assert_true(saw_its_own_data(read));
+
+    read = start_slow_read(native(borrower), address);
+    OK(berth_free(device, address));
+    assert_int_equal(allocate(device, MIB, NULL), address);
+    overwrite(default_of(device), address);
+    OK(berth_free(device, address));
+    OK(berth_free(device, pin));
+    berth_stream_release(borrower);
+    finish(device, read);
+}
+
+static void recorded_use_is_awaited(const char *options, size_t bytes, bool same_address)
+{
+    berth_device *device = open_with(options);
+    berth_stream *idle = new_stream(device);
+    berth_stream *reader = new_stream(device);
+    berth_ptr address = allocate(device, bytes, NULL);
+    OK(berth_record_use(device, address, reader)); /* it covers work that is queued later, too */
+    OK(berth_record_use(device, address, idle));
+    OK(berth_record_use(device, address, reader));
+    struct slow_read read = start_slow_read(native(reader), address);
+    OK(berth_free(device, address));
+    assert_int_equal(cuda.StreamQuery(native(reader)), CUDA_ERROR_NOT_READY);
+    FAILS(berth_free(device, address), INVALID_ARGUMENT, "freed already");
+    assert_int_equal(usage_of(device).in_use, 0);
+    assert_true(usage_of(device).available >= bytes);
+
+    berth_ptr next = allocate(device, bytes, NULL);
+    assert_int_equal(next == address, same_address);
+    overwrite(default_of(device), next);
+    OK(berth_free(device, next));
+    berth_stream_release(reader);
+    berth_stream_release(idle);
+    finish(device, read);
+}
+
+TEST(a_block_is_not_reused_while_another_stream_reads_it)
+{
+    recorded_use_is_awaited(NULL, BLOCK, false);
+}
+
+TEST(a_pending_free_is_awaited_before_a_refusal)
+{
+    recorded_use_is_awaited("quota=2MiB overhead=none", 2 * MIB, true);
+}
+
+TEST(pending_frees_come_back_by_themselves)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *user = new_stream(device);
+    for (int i = 0; i < 2000; i++) {
+        berth_ptr address = allocate(device, MIB, NULL);
+        OK(berth_record_use(device, address, user));
+        OK(berth_free(device, address));
+        OK(berth_stream_synchronize(user));
+    }
+    assert_true(counters_of(device).peak_held < 200 * MIB);
+    berth_stream_release(user);
+    close_device(device);
+}
+
+TEST(a_use_outlives_the_stream_that_made_it)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    berth_stream *reader = new_stream(device);
+    berth_ptr address = allocate(device, BLOCK, NULL);
+    struct slow_read read = start_slow_read(native(reader), address);
+    OK(berth_record_use(device, address, reader));
+    berth_stream_release(reader);
+    OK(berth_free(device, address));
+    reuse_elsewhere(device, BLOCK);
+    finish(device, read);
+}
+
+TEST(a_block_outlives_its_own_stream)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    berth_stream *stream = new_stream(device);
+    berth_ptr address = allocate(device, BLOCK, stream);
+    struct slow_read read = start_slow_read(native(stream), address);
+    berth_stream_release(stream);
+    OK(berth_free(device, address));
+    assert_int_equal(reuse_elsewhere(device, BLOCK), address);
+    finish(device, read);
+}
+
+TEST(a_released_streams_cache_passes_on_with_no_pressure_once_it_is_done)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *stream = new_stream(device);
+    berth_ptr address = allocate(device, BLOCK, stream);
+    struct slow_read read = start_slow_read(native(stream), address);
+    OK(berth_free(device, address));
+    berth_stream_release(stream);
+    assert_int_not_equal(reuse_elsewhere(device, BLOCK), address);
+    for (int i = 0; i < 50; i++) {
+        OK(berth_device_synchronize(device));
+        reuse_elsewhere(device, BLOCK);
+    }
+    assert_int_equal(counters_of(device).driver_allocations, 2);
+    if (simulated)
+        assert_true(inspect(0).streams == 1 && inspect(0).events < 20);
+    finish(device, read);
+}
+
+TEST(a_native_use_is_fenced_at_the_free_after_which_its_stream_may_go)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    CUstream reader = create_stream_in(berth_device_context(device));
+    berth_ptr address = allocate(device, BLOCK, NULL);
+    OK(berth_record_use_native(device, address, reader));
+    struct slow_read read = start_slow_read(reader, address);
+    OK(berth_free(device, address));
+    CU(cuda.StreamDestroy(reader));
+    assert_int_equal(allocate(device, BLOCK, NULL), address);
+    overwrite(default_of(device), address);
+    OK(berth_free(device, address));
+    finish(device, read);
+}
+
+TEST(a_new_stream_does_not_inherit_a_destroyed_ones_cache)
+{
+    berth_device *device = open_with(NULL);
+    CUstream old = create_stream_in(berth_device_context(device));
+    berth_ptr address = allocate_native(device, BLOCK, old);
+    struct slow_read read = start_slow_read(old, address);
+    OK(berth_free(device, address));
+    CU(cuda.StreamDestroy(old));
+
+    CUstream new = create_stream_in(berth_device_context(device));
+    assert_true(new == old || !simulated);
+    address = allocate_native(device, BLOCK, new);
+    overwrite(new, address);
+    assert_true(new != old || usage_of(device).held == BLOCK);
+    OK(berth_free(device, address));
+    finish(device, read);
+}
+
+TEST(a_destroyed_streams_cache_is_reclaimed_without_its_handle)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    CUstream stream = create_stream_in(berth_device_context(device));
+    berth_ptr address = allocate_native(device, BLOCK, stream);
+    struct slow_read read = start_slow_read(stream, address);
+    OK(berth_free(device, address));
+    CU(cuda.StreamDestroy(stream));
+
+    assert_int_equal(usage_of(device).available, BLOCK);
+    address = allocate(device, BLOCK, NULL);
+    overwrite(default_of(device), address);
+    OK(berth_free(device, address));
+    finish(device, read);
+}
+
+TEST(a_hole_is_found_even_where_no_event_can_be_recorded)
+{
+    berth_device *device = open_with("quota=2MiB overhead=none");
+    CUstream stream = create_stream_in(berth_device_context(device));
+    berth_stream *wrapper = wrap(device, stream);
+    berth_ptr pin = allocate(device, MIB, wrapper);
+    berth_ptr address = allocate(device, MIB, wrapper);
+    berth_stream_release(wrapper);
+    struct slow_read read = start_slow_read(stream, address); /* behind berth's back */
+    CU(cuda.StreamDestroy(stream));
+    OK(berth_free(device, address));
+
+    assert_int_equal(allocate(device, MIB, NULL), address);
+    overwrite(default_of(device), address);
+    OK(berth_free(device, address));
+    OK(berth_free(device, pin));
+    finish(device, read);
+}
+
+TEST(one_stream_has_one_cache_however_it_is_named)
+{
+    berth_device *device = open_with(NULL);
+    CUstream handles[] = {create_stream_in(berth_device_context(device)), NULL, default_of(device),
+                          CU_STREAM_PER_THREAD};
+    for (size_t i = 0; i < COUNT_OF(handles); i++) {
+        berth_ptr address = allocate_native(device, BLOCK, handles[i] ? handles[i] : CU_STREAM_LEGACY);
+        OK(berth_free(device, address));
+        for (int round = 0; round < 2; round++) {
+            berth_stream *wrapper = wrap(device, handles[i]);
+            assert_ptr_equal(native(wrapper), handles[i]);
+            assert_int_equal(allocate(device, BLOCK, wrapper), address);
+            OK(berth_free(device, address));
+            berth_stream_release(wrapper);
+        }
+    }
+    CU(cuda.StreamSynchronize(handles[0])); /* berth has not destroyed it */
+    close_device(device);
+}
+
+TEST(the_default_stream_is_ordered_with_the_legacy_stream)
+{
+    use_primary_context(0);
+    berth_device *device = open_with(ONE_BLOCK);
+    berth_ptr address = allocate(device, BLOCK, NULL);
+    struct slow_read read = start_slow_read(NULL, address);
+    OK(berth_free(device, address));
+    assert_int_equal(reuse_elsewhere(device, BLOCK), address);
+    finish(device, read);
+}
+
+struct errand {
+    berth_device *device;
+    berth_stream *wrapper;
+    bool frees;
+    berth_ptr address;
+    struct slow_read read;
+};
+
+static void *read_on_this_threads_stream(void *argument)
+{
+    struct errand *errand = argument;
+    errand->address = allocate(errand->device, BLOCK, errand->wrapper);
+    OK(berth_device_enter(errand->device));
+    errand->read = start_slow_read(CU_STREAM_PER_THREAD, errand->address);
+    OK(berth_device_leave(errand->device));
+    if (errand->frees)
+        OK(berth_free(errand->device, errand->address));
+    return NULL;
+}
+
+TEST(the_per_thread_stream_is_not_taken_for_one_stream)
+{
+    use_primary_context(0);
+    for (int frees = 0; frees < 2; frees++) {
+        berth_device *device = open_with(ONE_BLOCK);
+        struct errand errand = {device, wrap(device, CU_STREAM_PER_THREAD), .frees = frees};
+        run_on_new_thread(read_on_this_threads_stream, &errand);
+        if (!frees)
+            OK(berth_free(device, errand.address));
+        assert_int_equal(allocate_native(device, BLOCK, CU_STREAM_PER_THREAD), errand.address);
+        overwrite(CU_STREAM_PER_THREAD, errand.address);
+        OK(berth_free(device, errand.address));
+        berth_stream_release(errand.wrapper);
+        finish(device, errand.read);
+    }
+}
+
+TEST(a_stream_of_another_handle_will_do_if_the_context_is_the_same)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    berth_device *other = open_with(NULL);
+    berth_ptr address = allocate(device, BLOCK, berth_device_stream(other));
+    struct slow_read read = start_slow_read(default_of(other), address);
+    assert_int_equal(usage_of(other).held, 0);
+    close_device(other);
+    OK(berth_free(device, address));
+    assert_int_equal(reuse_elsewhere(device, BLOCK), address);
+    finish(device, read);
+}
+
+TEST(a_stream_of_another_context_is_a_mismatch)
+{
+    berth_device *device = open_with(NULL);
+    berth_device *other = open_with("context=private");
+    berth_stream *foreign = berth_device_stream(other);
+    berth_stream *wrapper = NULL;
+    berth_ptr block = allocate(device, 256, NULL);
+    berth_ptr address = 0;
+    FAILS(berth_malloc(device, 256, foreign, &address), DEVICE_MISMATCH, "berth_stream_locate");
+    FAILS(berth_malloc_native(device, 256, native(foreign), &address), DEVICE_MISMATCH, "GPU 0");
+    FAILS(berth_record_use(device, block, foreign), DEVICE_MISMATCH, "GPU 0");
+    FAILS(berth_record_use_native(device, block, native(foreign)), DEVICE_MISMATCH, "GPU 0");
+    FAILS(berth_stream_wrap(device, native(foreign), &wrapper), DEVICE_MISMATCH, "GPU 0");
+    FAILS(berth_stream_locate(NULL, NULL, NULL), INVALID_ARGUMENT, "this thread has none");
+    OK(berth_free(device, block));
+    close_device(other);
+    close_device(device);
+}
+
+SIMULATED(more_streams_than_hints_keep_their_own_caches, "")
+{
+    static CUstream streams[1100];
+    static berth_ptr addresses[COUNT_OF(streams)];
+    berth_device *device = open_with(NULL);
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        streams[i] = create_stream_in(berth_device_context(device));
+        addresses[i] = allocate_native(device, 256, streams[i]);
+        OK(berth_free(device, addresses[i]));
+    }
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        assert_int_equal(allocate_native(device, 256, streams[i]), addresses[i]);
+        OK(berth_free(device, addresses[i]));
+    }
+    close_device(device);
+}

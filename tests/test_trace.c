@@ -1,0 +1,151 @@
+/* Recording a trace, and reading one. */
+#include "script.h"
+#include "support/check.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+static const char *tracing(const char *others)
+{
+    static char text[4200];
+    snprintf(text, sizeof text, "%s trace=\"%s\"", others, scratch_path("run.trace"));
+    return text;
+}
+
+static const char *recorded(void)
+{
+    static char text[1024];
+    FILE *file = fopen(scratch_path("run.trace"), "r");
+    assert_non_null(file);
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    fclose(file);
+    return text;
+}
+
+static bool read_text(const char *text, struct script *script, struct script_error *error)
+{
+    FILE *file = fmemopen((void *)text, strlen(text), "r");
+    bool good = script_read(file, script, error);
+    fclose(file);
+    return good;
+}
+
+TEST(a_run_is_recorded_as_it_goes_and_reads_back)
+{
+    berth_device *device = open_with(tracing("quota=64MiB overhead=none"));
+    berth_stream *stream = new_stream(device);
+    berth_ptr first = allocate(device, 1000, NULL);
+    berth_ptr second = allocate(device, 3 * MIB, stream);
+    OK(berth_record_use(device, first, stream));
+    OK(berth_record_use_native(device, second, NULL));
+    OK(berth_free(device, first));
+    FAILS(berth_free(device, first), INVALID_ARGUMENT, "freed");
+    allocate(device, 0, NULL);
+    expect_refusal(device, GIB);
+    allocate_native(device, 7, berth_stream_native(stream));
+
+    const char *expected = "# berth trace 1\na 0 1000\na 1 3145728 1\nu 0 1\nu 1 2\nf 0\n"
+                           "a 2 0\nf 2\n# refused 1073741824 0\na 3 7 1\n";
+    assert_string_equal(recorded(), expected);
+    struct script script;
+    struct script_error error;
+    assert_true(read_text(recorded(), &script, &error));
+    assert_true(script.step_count == 8 && script.stream_count == 3);
+    assert_int_equal(script.peak_live, 3 * MIB + 1000);
+    script_destroy(&script);
+    berth_stream_release(stream);
+    close_device(device);
+}
+
+TEST(a_failed_open_spares_the_file_and_a_second_writer_is_refused)
+{
+    berth_device *device = open_with(tracing(""));
+    berth_device *second = NULL;
+    OK(berth_free(device, allocate(device, 1, NULL)));
+    FAILS(try_to_open(0, tracing(""), &second), SYSTEM, "another device is recording");
+    close_device(device);
+    FAILS(try_to_open(0, tracing("quota=1"), &second), QUOTA_EXCEEDED, "quota");
+    assert_string_equal(recorded(), "# berth trace 1\na 0 1\nf 0\n");
+    FAILS(try_to_open(0, "trace=/no/such/folder/x", &second), SYSTEM, "/no/such/folder/x");
+    assert_false(has_primary_context(0));
+}
+
+TEST(a_full_disk_ends_the_trace_at_a_whole_line_and_not_the_program)
+{
+    const char *log = collect_log();
+    berth_device *device = open_with(tracing(""));
+    OK(berth_free(device, allocate(device, 1, NULL)));
+    struct rlimit limit;
+    getrlimit(RLIMIT_FSIZE, &limit);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){strlen(recorded()) + 6, limit.rlim_max});
+    OK(berth_free(device, allocate(device, 123456, NULL)));
+    setrlimit(RLIMIT_FSIZE, &limit);
+
+    assert_string_equal(recorded(), "# berth trace 1\na 0 1\nf 0\n");
+    assert_non_null(strstr(log, "warning: the trace ends early"));
+    close_device(device);
+}
+
+TEST(untidy_traces_read_the_same_as_a_clean_one)
+{
+    static const char *const texts[] = {
+        "a 5 100\na 9 200 70\nu 5 70\nf 5\na 5 50\n",
+        "a 5 100\r\na 9 200 70\r\nu 5 70\r\nf 5\r\na 5 50\r\n",
+        "a 5 100\ra 9 200 70\ru 5 70\rf 5\ra 5 50",
+        "\xef\xbb\xbf" "a 5 100\na 9 200 70\nu 5 70\nf 5\na 5 50",
+        "\xef\xbb\xbf# berth trace 1\n\n \na 5 100\n\na 9 200 70\nu 5 70\nf 5\na 5 50\n\n\n",
+        "a\t5\t100\t\n\ta  9 200\t70\nu 5 70 # a note\nf 5#\n# berth trace of a run\na 005 50 0 \n",
+    };
+    static const struct step expected[] = {
+        {'a', 0, 0, .bytes = 100}, {'a', 1, 1, .bytes = 200}, {'u', 0, 1, .bytes = 100},
+        {'f', 0, 0, .bytes = 100}, {'a', 2, 0, .bytes = 50},
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        struct script script;
+        struct script_error error;
+        assert_true(read_text(texts[i], &script, &error));
+        assert_int_equal(script.step_count, COUNT_OF(expected));
+        assert_int_equal(script.peak_live, 300);
+        for (size_t j = 0; j < COUNT_OF(expected); j++) {
+            script.steps[j].line = 0;
+            assert_memory_equal(&script.steps[j], &expected[j], sizeof expected[j]);
+        }
+        script_destroy(&script);
+    }
+}
+
+TEST(a_bad_trace_is_rejected_by_its_line)
+{
+    static const struct {
+        const char *text;
+        uint32_t line;
+        const char *words;
+    } cases[] = {
+        {"a 1 10\r\n\r\nx 1\r\n", 3, "'x' is no request"},
+        {"alloc 1 10", 1, "no request"},
+        {"a 1", 1, "a ID BYTES [STREAM]"},
+        {"a 1 2 3 4", 1, "a ID BYTES [STREAM]"},
+        {"a 1 10\nf 1 2", 2, "f ID"},
+        {"a 1 10\nu 1", 2, "u ID STREAM"},
+        {"a 1 -5", 1, "BYTES is '-5'"},
+        {"a 1 1,024", 1, "BYTES is '1,024'"},
+        {"a 1 18446744073709551616", 1, "BYTES"},
+        {"a 1 10 main", 1, "STREAM is 'main'"},
+        {"a \x1b[2J 10", 1, "ID is '?[2J'"},
+        {"a 1 10\n#\na 1 10", 3, "still live from line 1"},
+        {"a 1 10\nf 1\nf 1", 3, "not live"},
+        {"u 1 1", 1, "not live"},
+        {"a 1 18446744073709551615\na 2 1", 2, "add up"},
+        {"# berth trace 2\na 1 10", 1, "format 2"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct script script;
+        struct script_error error;
+        assert_false(read_text(cases[i].text, &script, &error));
+        assert_int_equal(error.line, cases[i].line);
+        if (!strstr(error.reason, cases[i].words))
+            fail_msg("'%s' lacks '%s'", error.reason, cases[i].words);
+    }
+}
