@@ -159,7 +159,8 @@ TEST(up_to_grants_the_most_that_fits)
     size_t granted = 0;
     OK(berth_malloc_up_to(device, 1, 20 * MIB, NULL, &first, &granted));
     assert_int_equal(granted, 20 * MIB);
-    FAILS(berth_malloc_up_to(device, 45 * MIB, GIB, NULL, &none, &granted), QUOTA_EXCEEDED, "45 MiB");
+    FAILS(berth_malloc_up_to(device, 45 * MIB, GIB, NULL, &none, &granted), QUOTA_EXCEEDED,
+          "45 MiB");
     assert_int_equal(granted, 0);
     OK(berth_malloc_up_to(device, MIB, SIZE_MAX, NULL, &second, &granted));
     assert_int_equal(granted, 44 * MIB);

@@ -56,7 +56,8 @@ TEST(a_name_means_another_function_at_a_later_version)
     CU(cuda.DriverGetVersion(&version));
     if (version < 13000)
         skip_because("it needs a driver for CUDA 13");
-    const char *const names[] = {"cuCtxGetDevice", "cuCtxSynchronize", "cuStreamGetCtx", "cuCtxCreate"};
+    const char *const names[] = {"cuCtxGetDevice", "cuCtxSynchronize", "cuStreamGetCtx",
+                                 "cuCtxCreate"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         CU(cuda.GetProcAddress(names[i], &old, 12000, 0, &found));
         CU(cuda.GetProcAddress(names[i], &new, 13000, 0, &found));
@@ -292,7 +293,8 @@ TEST(explicit_handles_need_no_current_context_and_tokens_do)
     CU(cuda.StreamQuery(stream));
     assert_int_equal(cuda.MemAlloc(&other, 256), CUDA_ERROR_INVALID_CONTEXT);
     assert_int_equal(cuda.StreamIsCapturing(NULL, &status), CUDA_ERROR_INVALID_CONTEXT);
-    assert_int_equal(cuda.StreamIsCapturing(CU_STREAM_PER_THREAD, &status), CUDA_ERROR_INVALID_CONTEXT);
+    assert_int_equal(cuda.StreamIsCapturing(CU_STREAM_PER_THREAD, &status),
+                     CUDA_ERROR_INVALID_CONTEXT);
     CU(cuda.MemFree(address));
 }
 

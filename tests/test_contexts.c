@@ -62,7 +62,8 @@ TEST(leaked_pointers_are_reported_and_returned)
 
     char address[32];
     snprintf(address, sizeof address, "%#" PRIx64, leaked);
-    assert_non_null(strstr(log, "warning: a device on GPU 0 was released with 1 leaked block, 3 MiB"));
+    assert_non_null(
+        strstr(log, "warning: a device on GPU 0 was released with 1 leaked block, 3 MiB"));
     assert_non_null(strstr(log, address));
     assert_false(is_allocated(leaked));
 }
@@ -103,7 +104,7 @@ TEST(a_lean_context_is_at_most_55_percent_of_a_plain_one)
     berth_ptr address = allocate(device, 2 * MIB, NULL);
     overwrite(berth_stream_native(berth_device_stream(device)), address);
     uint64_t lean = nvml_used(0) - 2 * MIB;
-    printf("measured: a plain context %s, a lean one %s\n", SIZE_TEXT(plain), SIZE_TEXT(lean));
+    printf(NOTE "a plain context %s, a lean one %s\n", SIZE_TEXT(plain), SIZE_TEXT(lean));
     assert_true(100 * lean <= 55 * plain);
     assert_int_equal(usage_of(device).overhead, lean);
     close_device(device);

@@ -109,9 +109,9 @@ SIMULATED(each_host_allocation_may_fail, "")
 SIMULATED(each_driver_call_that_takes_or_orders_something_may_fail, "")
 {
     const char *const calls[] = {
-        "cuCtxCreate",   "cuCtxSetLimit",      "cuStreamCreate",    "cuStreamGetId",
-        "cuMemAlloc",    "cuMemFree",          "cuEventCreate",     "cuEventRecord",
-        "cuEventQuery",  "cuEventSynchronize", "cuStreamWaitEvent", "cuStreamIsCapturing",
+        "cuCtxCreate",      "cuCtxSetLimit",      "cuStreamCreate",    "cuStreamGetId",
+        "cuMemAlloc",       "cuMemFree",          "cuEventCreate",     "cuEventRecord",
+        "cuEventQuery",     "cuEventSynchronize", "cuStreamWaitEvent", "cuStreamIsCapturing",
         "cuCtxPushCurrent",
     };
     for (size_t i = 0; i < COUNT_OF(calls); i++)

@@ -75,7 +75,7 @@ TEST(eight_threads_fill_a_quota_and_nvml_never_sees_it_passed)
     pthread_join(sampler, NULL);
 
     uint64_t end = nvml_used(0);
-    printf("measured: NVML at most %s in %llu samples, and %s at the end, with %s in use\n",
+    printf(NOTE "NVML at most %s in %llu samples, and %s at the end, with %s in use\n",
            SIZE_TEXT(highest), (unsigned long long)samples, SIZE_TEXT(end),
            SIZE_TEXT(usage_of(device).in_use));
     assert_true(highest <= QUOTA);

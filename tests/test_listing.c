@@ -50,7 +50,8 @@ SIMULATED(a_gpu_is_found_however_its_identity_is_spelled, "")
 
     int ordinal = 0;
     FAILS(berth_device_find("GPU-5e", &ordinal), INVALID_ARGUMENT, "fits both");
-    const char *const strangers[] = {"", "8", "-1", "GPU-", "0001:2e:00.0", "2e:00.1", "4294967296"};
+    const char *const strangers[] = {"",        "8",         "-1", "GPU-", "0001:2e:00.0",
+                                     "2e:00.1", "4294967296"};
     for (size_t i = 0; i < COUNT_OF(strangers); i++)
         FAILS(berth_device_find(strangers[i], &ordinal), NO_DEVICE, "berth devices");
 }

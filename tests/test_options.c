@@ -42,12 +42,12 @@ TEST(sizes_are_read_as_people_write_them)
 TEST(a_bad_size_is_an_error_and_never_unlimited)
 {
     static const char *const texts[] = {
-        "quota=-1",     "quota=",         "quota= lean=true", "quota=0.5",
-        "quota=1,5G",   "quota=1,000",    "quota=G",          "quota=1e9",
-        "quota=0x10",   "quota=101%",     "quota=1.G",        "quota=.5G",
-        "quota=6GiBs",  "quota=1 2",      "quota=+1",         "quota=inf",
-        "quota=8192P",  "quota=1G lean",  "quota=\"\"",       "quota=18446744073709551615",
-        "quota=1.2.3G", "quota=6,GiB",    "quota=1%%",        "quota=99999999999999999999999",
+        "quota=-1",     "quota=",        "quota= lean=true", "quota=0.5",
+        "quota=1,5G",   "quota=1,000",   "quota=G",          "quota=1e9",
+        "quota=0x10",   "quota=101%",    "quota=1.G",        "quota=.5G",
+        "quota=6GiBs",  "quota=1 2",     "quota=+1",         "quota=inf",
+        "quota=8192P",  "quota=1G lean", "quota=\"\"",       "quota=18446744073709551615",
+        "quota=1.2.3G", "quota=6,GiB",   "quota=1%%",        "quota=99999999999999999999999",
     };
     berth_options *options = parsed("quota=1GiB");
     for (size_t i = 0; i < COUNT_OF(texts); i++) {

@@ -51,7 +51,8 @@ TEST(every_callback_runs_for_at_most_three_rounds)
 
     OK(berth_device_remove_pressure(device, hopeful.id));
     assert_int_equal(hopeful.destroyed, 1);
-    FAILS(berth_device_remove_pressure(device, hopeful.id), INVALID_ARGUMENT, "no pressure callback");
+    FAILS(berth_device_remove_pressure(device, hopeful.id), INVALID_ARGUMENT,
+          "no pressure callback");
     resigned.calls = 0;
     expect_refusal(device, 1);
     assert_true(hopeful.calls == 3 && resigned.calls == 1);

@@ -35,10 +35,11 @@ TEST(a_refusal_has_the_figures_and_a_remedy)
     berth_device *device = open_with("quota=100MiB overhead=20MiB");
     berth_ptr block = allocate(device, 49 * MIB, NULL);
     expect_refusal(device, 60 * MIB);
-    assert_string_equal(berth_last_error(),
-                        "GPU 0 cannot give 60 MiB: over the quota of 100 MiB, with 20 MiB of "
-                        "overhead and 50 MiB held (49 MiB in use); at most 30 MiB is available. Free "
-                        "some memory, ask for less, or raise the quota");
+    assert_string_equal(
+        berth_last_error(),
+        "GPU 0 cannot give 60 MiB: over the quota of 100 MiB, with 20 MiB of "
+        "overhead and 50 MiB held (49 MiB in use); at most 30 MiB is available. Free "
+        "some memory, ask for less, or raise the quota");
     expect_refusal(device, 40 * MIB);
     OK(berth_free(device, block));
     assert_int_equal(counters_of(device).refusals, 2);
@@ -99,8 +100,8 @@ TEST(a_size_near_the_top_does_not_wrap_around)
 {
     berth_device *limited = open_with("quota=1GiB");
     berth_device *unlimited = open_with(NULL);
-    const size_t sizes[] = {SIZE_MAX, SIZE_MAX - 255, SIZE_MAX - 2 * MIB, SIZE_MAX / 2 + 1,
-                            4096 * GIB + 1, 4096 * GIB, 1024 * GIB + 256};
+    const size_t sizes[] = {SIZE_MAX,       SIZE_MAX - 255, SIZE_MAX - 2 * MIB, SIZE_MAX / 2 + 1,
+                            4096 * GIB + 1, 4096 * GIB,     1024 * GIB + 256};
     OK(berth_free(limited, allocate(limited, 256, NULL)));
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         berth_ptr address = 0;
@@ -140,7 +141,8 @@ SIMULATED(a_full_gpu_is_relieved_from_the_cache_without_a_message, "memory=1GiB"
     assert_string_equal(berth_last_error(), "");
 
     berth_ptr address = 0;
-    FAILS(berth_malloc(device, 400 * MIB, NULL, &address), OUT_OF_MEMORY, "the GPU is out of memory");
+    FAILS(berth_malloc(device, 400 * MIB, NULL, &address), OUT_OF_MEMORY,
+          "the GPU is out of memory");
     assert_int_equal(last_refusal().status, BERTH_ERROR_OUT_OF_MEMORY);
     OK(berth_free(device, allocate(device, last_refusal().available, NULL)));
     OK(berth_free(device, block));
@@ -151,7 +153,8 @@ TEST(a_quota_too_small_for_a_context_creates_none)
 {
     berth_device *device = NULL;
     FAILS(try_to_open(0, "quota=50MiB", &device), QUOTA_EXCEEDED, "counts the context");
-    FAILS(try_to_open(0, "quota=50MiB overhead=51MiB", &device), QUOTA_EXCEEDED, "51 MiB of overhead");
+    FAILS(try_to_open(0, "quota=50MiB overhead=51MiB", &device), QUOTA_EXCEEDED,
+          "51 MiB of overhead");
     assert_null(device);
     assert_false(has_primary_context(0));
     if (simulated)

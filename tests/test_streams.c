@@ -254,7 +254,8 @@ TEST(one_stream_has_one_cache_however_it_is_named)
     CUstream handles[] = {create_stream_in(berth_device_context(device)), NULL, default_of(device),
                           CU_STREAM_PER_THREAD};
     for (size_t i = 0; i < COUNT_OF(handles); i++) {
-        berth_ptr address = allocate_native(device, BLOCK, handles[i] ? handles[i] : CU_STREAM_LEGACY);
+        berth_ptr address =
+            allocate_native(device, BLOCK, handles[i] ? handles[i] : CU_STREAM_LEGACY);
         OK(berth_free(device, address));
         for (int round = 0; round < 2; round++) {
             berth_stream *wrapper = wrap(device, handles[i]);

@@ -94,8 +94,8 @@ TEST(untidy_traces_read_the_same_as_a_clean_one)
         "a 5 100\na 9 200 70\nu 5 70\nf 5\na 5 50\n",
         "a 5 100\r\na 9 200 70\r\nu 5 70\r\nf 5\r\na 5 50\r\n",
         "a 5 100\ra 9 200 70\ru 5 70\rf 5\ra 5 50",
-        "\xef\xbb\xbf" "a 5 100\na 9 200 70\nu 5 70\nf 5\na 5 50",
-        "\xef\xbb\xbf# berth trace 1\n\n \na 5 100\n\na 9 200 70\nu 5 70\nf 5\na 5 50\n\n\n",
+        "\357\273\277a 5 100\na 9 200 70\nu 5 70\nf 5\na 5 50",
+        "\357\273\277# berth trace 1\n\n \na 5 100\n\na 9 200 70\nu 5 70\nf 5\na 5 50\n\n\n",
         "a\t5\t100\t\n\ta  9 200\t70\nu 5 70 # a note\nf 5#\n# berth trace of a run\na 005 50 0 \n",
     };
     static const struct step expected[] = {

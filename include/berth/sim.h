@@ -11,15 +11,15 @@
 
 /** What the simulator has seen of one GPU. Sizes are in bytes. */
 typedef struct berth_sim_stats {
-    uint64_t used;             /**< By this process: the figure that NVML gives. */
-    uint64_t peak;             /**< The most that it has been, after any call. */
-    uint64_t contexts;         /**< That this process has now. */
-    uint64_t contexts_created; /**< That this process ever made. */
-    uint64_t allocations;      /**< Live ones of this process. */
-    uint64_t streams;          /**< That this process created and did not destroy. */
-    uint64_t events;           /**< Likewise. */
-    uint64_t machine_used;     /**< By all live processes of the machine. */
-    uint64_t machine_peak;     /**< The most that they have used together. */
+    uint64_t used;                     /**< By this process: the figure that NVML gives. */
+    uint64_t peak;                     /**< The most that it has been, after any call. */
+    uint64_t contexts;                 /**< That this process has now. */
+    uint64_t contexts_created;         /**< That this process ever made. */
+    uint64_t allocations;              /**< Live ones of this process. */
+    uint64_t streams;                  /**< That this process created and did not destroy. */
+    uint64_t events;                   /**< Likewise. */
+    uint64_t machine_used;             /**< By all live processes of the machine. */
+    uint64_t machine_peak;             /**< The most that they have used together. */
     uint64_t machine_contexts_created; /**< By all processes, dead ones included. */
 } berth_sim_stats;
 

@@ -167,8 +167,9 @@ berth_status berth_options_set(berth_options *options, const char *key, const ch
     const char *problem = *value ? option->set(options, value) : "it is empty";
     if (!problem)
         return BERTH_OK;
-    return fail(BERTH_ERROR_INVALID_ARGUMENT, "bad value '%.64s' for option '%s': %s. It takes %s%s",
-                value, key, problem, option->info.values,
+    return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                "bad value '%.64s' for option '%s': %s. It takes %s%s", value, key, problem,
+                option->info.values,
                 option->takes_size ? "; sizes look like 512MiB, 1.5GiB, 6GB or 25%" : "");
 }
 

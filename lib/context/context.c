@@ -88,7 +88,8 @@ berth_status context_open_private(struct gpu *gpu, struct context **out)
 
 berth_status context_open_borrowed(struct gpu *gpu, CUcontext handle, struct context **out)
 {
-    /* Only retaining the primary context tells its handle, and that would create an inactive one. */
+    /* Only retaining the primary context tells its handle, and that would create an inactive one.
+     */
     CUcontext primary = NULL;
     if (gpu_primary_is_active(gpu) &&
         cu.DevicePrimaryCtxRetain(&primary, gpu->device) == CUDA_SUCCESS) {

@@ -43,7 +43,8 @@ static berth_status settle_in(berth_device *device, bool was_absent)
 {
     struct account *account = &device->allocator.account;
     uint64_t listed = 0;
-    if (account->measures && !overhead_identify(account->gpu, was_absent, account->quota, &listed)) {
+    if (account->measures &&
+        !overhead_identify(account->gpu, was_absent, account->quota, &listed)) {
         account->overhead = listed;
         return refuse(account, STREAM_COST);
     }

@@ -59,7 +59,8 @@ bool pressure_run(berth_device *device, size_t bytes, int attempt)
     bool again = false;
     lock_acquire(&pressure->lock);
     uint64_t newest = pressure->last_id;
-    for (struct callback *callback = first_after(pressure, 0); callback && callback->id <= newest;) {
+    for (struct callback *callback = first_after(pressure, 0);
+         callback && callback->id <= newest;) {
         uint64_t id = callback->id;
         atomic_fetch_add(&callback->references, 1);
         lock_release(&pressure->lock);

@@ -54,6 +54,6 @@ berth_status berth_pointer_owner(berth_ptr ptr, berth_device **out)
         return fail_forked();
     *out = registry_find_owner(ptr);
     return *out ? BERTH_OK
-                : fail(BERTH_ERROR_INVALID_ARGUMENT, "%#llx is in no live block of any berth device",
-                       (unsigned long long)ptr);
+                : fail(BERTH_ERROR_INVALID_ARGUMENT,
+                       "%#llx is in no live block of any berth device", (unsigned long long)ptr);
 }

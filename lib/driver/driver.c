@@ -35,7 +35,8 @@ static berth_status bind_entries(void *library)
         return fail_too_old("cuGetProcAddress_v2");
     for (const struct entry *entry = entries; entry < entries + COUNT_OF(entries); entry++) {
         CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
-        look_up(entry->name, entry->slot, entry->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &found);
+        look_up(entry->name, entry->slot, entry->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+                &found);
         if (found != CU_GET_PROC_ADDRESS_SUCCESS)
             return fail_too_old(entry->name);
     }

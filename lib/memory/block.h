@@ -36,14 +36,15 @@ static ALWAYS_INLINE bool block_free_plain(struct allocator *allocator, berth_pt
     struct block block;
     if (unlikely(!block_lock_in(table_find(&allocator->store.table, address), address, &block)))
         return false;
-    bool is_plain =
-        block.tag && !(*block.tag & (BLOCK_USED | BLOCK_PENDING)) && !block.cache->per_thread;
-    if (likely(is_plain)) {
-        block_end_life(block);
-        cache_give(block);
+    if (unlikely(!block.tag) ||
+        unlikely((*block.tag & (BLOCK_USED | BLOCK_PENDING)) || block.cache->per_thread)) {
+        lock_release(&block.cache->lock);
+        return false;
     }
+    block_end_life(block);
+    cache_give(block);
     lock_release(&block.cache->lock);
-    return is_plain;
+    return true;
 }
 
 /* What an address is to an allocator. */

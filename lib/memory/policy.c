@@ -20,7 +20,8 @@ void policy_update(struct allocator *allocator)
         [POOL_MEDIUM] = UINT32_MAX,
         [POOL_LARGE] = is_near ? SPLIT_STRICT : SPLIT_GENEROUS,
     };
-    /* Every hit reads these, so a store that changes nothing would still cost each thread a miss. */
+    /* Every hit reads these, so a store that changes nothing would still cost each thread a miss.
+     */
     for (enum pool pool = 0; pool < POOL_COUNT; pool++)
         if (atomic_load(&allocator->split_eighths[pool]) != eighths[pool])
             atomic_store(&allocator->split_eighths[pool], eighths[pool]);

@@ -1,5 +1,6 @@
 /* How big a new segment is, and how big a hole may be split: generous while there is room, and
- * strict as the limit nears. These are preferences; before a refusal, any hole that fits will do. */
+ * strict as the limit nears. These are preferences; before a refusal, any hole that fits will do.
+ */
 #ifndef MEMORY_POLICY_H
 #define MEMORY_POLICY_H
 

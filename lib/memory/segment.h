@@ -10,7 +10,8 @@
 
 struct cache;
 
-/* A free reads `owner` without a lock, so a record is reused but not freed while the store lasts. */
+/* A free reads `owner` without a lock, so a record is reused but not freed while the store lasts.
+ */
 struct segment {
     _Atomic(struct cache *) owner; /* changes under the old or new owner's lock; guards the rest */
     struct span span;

@@ -1,9 +1,9 @@
 /* The address table: from an address to its segment, read without a lock.
  *
  * It is a radix tree over pages of MEMORY_STEP bytes. A page names the segment that holds its last
- * byte. No segment is smaller than a page, so whatever its alignment, an address lies in the segment
- * of its own page or of the page before. The growth lock serializes writers, and nodes last until
- * the table is destroyed. */
+ * byte. No segment is smaller than a page, so whatever its alignment, an address lies in the
+ * segment of its own page or of the page before. The growth lock serializes writers, and nodes last
+ * until the table is destroyed. */
 #ifndef MEMORY_TABLE_H
 #define MEMORY_TABLE_H
 

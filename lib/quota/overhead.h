@@ -19,7 +19,8 @@ uint64_t overhead_estimate_context(const struct gpu *gpu, bool lean, unsigned st
  * overhead_identify() with its result and that context current.
  *
  * If the entry was there all along, one step of memory is allocated and freed to see it move. Where
- * that step alone would take the entry past `quota`, the result is false and `listed` its figure. */
+ * that step alone would take the entry past `quota`, the result is false and `listed` its figure.
+ */
 bool overhead_watch(struct gpu *gpu);
 bool overhead_identify(struct gpu *gpu, bool was_absent, uint64_t quota, uint64_t *listed);
 

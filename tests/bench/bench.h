@@ -37,7 +37,7 @@ void check_cuda(CUresult result);
 /* Times are in nanoseconds for an allocation and a free. */
 struct result {
     double mean;
-    double tail;       /* the 99th percentile of pairs timed one by one, the clock's cost included */
+    double tail; /* the 99th percentile of pairs timed one by one, the clock's cost included */
     double host_bytes; /* for each live block */
 };
 

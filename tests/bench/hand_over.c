@@ -1,5 +1,5 @@
-/* One thread allocates on its stream, and passes each block through a ring to another, which records
- * a use on its own stream and frees it. The figure is wall time over the blocks passed. */
+/* One thread allocates on its stream, and passes each block through a ring to another, which
+ * records a use on its own stream and frees it. The figure is wall time over the blocks passed. */
 #include "rig.h"
 
 #include <pthread.h>

@@ -88,7 +88,8 @@ static const char *load_peer(struct entrant *peer)
 
 static void load_peers(bool only_berth)
 {
-    for (struct entrant *peer = entrants + FIRST_PEER; peer < entrants + COUNT_OF(entrants); peer++) {
+    for (struct entrant *peer = entrants + FIRST_PEER; peer < entrants + COUNT_OF(entrants);
+         peer++) {
         const char *problem = only_berth ? "--only-berth" : load_peer(peer);
         if (problem) {
             printf("%s is skipped: %s\n", peer->name, problem);

@@ -30,7 +30,8 @@ static void release(const struct run *run, struct block *block)
 static void play(const struct run *run, double *latencies)
 {
     const struct script *script = run->script;
-    for (const struct step *step = script->steps; step < script->steps + script->step_count; step++) {
+    for (const struct step *step = script->steps; step < script->steps + script->step_count;
+         step++) {
         struct block *block = &run->blocks[step->block];
         const struct lane *lane = &run->lanes[step->stream];
         double start = latencies ? now() : 0;
@@ -51,7 +52,8 @@ struct result run_trace(const struct workload *workload, const struct contender 
 {
     const struct script *script = &workload->script;
     struct lane *lanes = open_lanes(contender, (int)script->stream_count);
-    struct run run = {contender, script, lanes, allocate_host(script->block_count, sizeof *run.blocks)};
+    struct run run = {contender, script, lanes,
+                      allocate_host(script->block_count, sizeof *run.blocks)};
     double *latencies = allocate_host(script->block_count, sizeof *latencies);
 
     play(&run, NULL);

@@ -65,6 +65,7 @@ static void close_device(struct lane *lanes, int count)
     berth_device_release(device);
 }
 
-const struct contender berth_contender = {open_wrapped, allocate, release, release_used, close_device};
-const struct contender berth_native_contender = {open_native, allocate_native, release, release_used,
-                                                 close_device};
+const struct contender berth_contender = {open_wrapped, allocate, release, release_used,
+                                          close_device};
+const struct contender berth_native_contender = {open_native, allocate_native, release,
+                                                 release_used, close_device};

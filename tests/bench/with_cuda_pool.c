@@ -39,4 +39,5 @@ static void close_pool(struct lane *lanes, int count)
     check_cuda(cuda.MemPoolDestroy(pool));
 }
 
-const struct contender cuda_pool_contender = {open_pool, allocate, release, release_used, close_pool};
+const struct contender cuda_pool_contender = {open_pool, allocate, release, release_used,
+                                              close_pool};

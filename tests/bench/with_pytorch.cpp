@@ -4,6 +4,12 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 
+// libtorch_cuda would call this, and no header declares it.
+namespace c10::cuda::_internal
+{
+void setHasPrimaryContext(bool (*function)(DeviceIndex));
+}
+
 namespace
 {
 
@@ -11,6 +17,7 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 
 void open_cache(lane * /*lanes*/, int /*count*/)
 {
+    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex gpu) { return gpu == 0; });
     caching::init(c10::cuda::device_count());
 }
 

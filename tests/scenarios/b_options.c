@@ -3,7 +3,8 @@
 
 static void open_in_every_order(int chosen)
 {
-    static const int orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
+    static const int orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2},
+                                    {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
     need_gpus(chosen + 1);
     for (size_t i = 0; i < COUNT_OF(orders); i++) {
         berth_options *options = NULL;

@@ -37,7 +37,8 @@ void need_gpus(int count);
 
 berth_sim_stats inspect(int gpu);
 
-/* NVML's figure for this process on a GPU; 0 if it is not listed. Safe on any thread, once called. */
+/* NVML's figure for this process on a GPU; 0 if it is not listed. Safe on any thread, once called.
+ */
 uint64_t nvml_used(int ordinal);
 
 bool has_primary_context(int ordinal);
@@ -60,8 +61,8 @@ void fill(CUstream stream, CUdeviceptr address, size_t bytes, uint32_t value);
 /* Waits for the stream. */
 bool holds(CUstream stream, CUdeviceptr address, size_t bytes, uint32_t value);
 
-/* Fills a block on a stream, and queues a read of it that stays pending for a while. If the block is
- * reused too early, the read sees something else. */
+/* Fills a block on a stream, and queues a read of it that stays pending for a while. If the block
+ * is reused too early, the read sees something else. */
 struct slow_read {
     CUcontext context;
     CUdeviceptr copy;

@@ -30,7 +30,7 @@ void harness_register(struct test *test)
 
 void skip_because(const char *reason)
 {
-    printf("%s", reason);
+    printf(NOTE "%s\n", reason);
     fflush(stdout);
     _exit(EXIT_SKIPPED);
 }
@@ -122,16 +122,17 @@ static int run_isolated(void)
     waitpid(pid, &status, 0);
     nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     bool skipped = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED;
-    printf("%s %s%s", skipped ? "skip" : status ? "FAIL" : "ok  ", current->name,
-           skipped ? ": " : "\n");
+    printf("%s %s%s",
+           skipped  ? "skip"
+           : status ? "FAIL"
+                    : "ok  ",
+           current->name, skipped ? ":" : "\n");
     rewind(output);
     for (char line[1024]; fgets(line, sizeof line, output);)
-        if (status || strncmp(line, "measured:", strlen("measured:")) == 0)
+        if ((status && !skipped) || strncmp(line, NOTE, strlen(NOTE)) == 0)
             fputs(line, stdout);
     if (WIFSIGNALED(status))
         printf("ended by %s\n", strsignal(WTERMSIG(status)));
-    if (skipped)
-        putchar('\n');
     fclose(output);
     return status;
 }

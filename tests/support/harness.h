@@ -38,6 +38,9 @@ void harness_register(struct test *test);
 /* For what only the simulator can be made to do or to tell. */
 #define SIMULATED(name, machine) DEFINE_TEST(name, machine, true)
 
+/* Starts a line of output that is shown even if the test passes. */
+#define NOTE "  > "
+
 _Noreturn void skip_because(const char *reason);
 
 /* A test fails unless the simulator saw exactly this many violations; 0 by default. */

@@ -99,7 +99,8 @@ static enum exit_status dispatch(int argc, char **argv)
         return devices_command(argc, argv);
     if (strcmp(argv[0], "replay") == 0)
         return replay_command(argc, argv);
-    if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 || strcmp(argv[0], "help") == 0)
+    if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 ||
+        strcmp(argv[0], "help") == 0)
         return print_help();
     if (strcmp(argv[0], "--version") != 0)
         return complain(EXIT_USAGE, "there is no command '%s'; see berth --help", argv[0]);

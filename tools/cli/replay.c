@@ -61,7 +61,8 @@ static enum exit_status load(const struct arguments *arguments, struct script *s
     enum exit_status status = EXIT_DONE;
     struct script_error error;
     if (is_same_file(file, arguments->options->trace))
-        status = complain(EXIT_USAGE, "the trace option would overwrite %s; name another file", path);
+        status =
+            complain(EXIT_USAGE, "the trace option would overwrite %s; name another file", path);
     else if (!script_read(file, script, &error))
         status = complain(EXIT_USAGE, "%s: line %u: %s", path, error.line, error.reason);
     fclose(file);
@@ -73,8 +74,8 @@ static void print_json(const struct script *script, const struct outcome *outcom
     const berth_counters *counters = &outcome->counters;
     berth_driver_info driver = {0};
     berth_driver_describe(&driver, sizeof driver);
-    printf("{\"completed\": %s, \"requests\": %u, \"peak_live\": %" PRIu64 ", \"peak_held\": %" PRIu64
-           ", \"overhead\": %" PRIu64 ", \"driver_calls\": %" PRIu64
+    printf("{\"completed\": %s, \"requests\": %u, \"peak_live\": %" PRIu64
+           ", \"peak_held\": %" PRIu64 ", \"overhead\": %" PRIu64 ", \"driver_calls\": %" PRIu64
            ", \"driver_allocations\": %" PRIu64 ", \"driver_frees\": %" PRIu64
            ", \"seconds\": %.6f, \"simulated\": %s",
            outcome->status == BERTH_OK ? "true" : "false", script->step_count, script->peak_live,

@@ -46,7 +46,8 @@ static bool read_line(struct reader *reader, char *line)
     int c = 0;
     while ((c = getc(reader->file)) != EOF && c != '\n' && c != '\r') {
         if (c == '\0')
-            return reject(reader, "it holds a zero byte; a trace is ASCII or UTF-8 text, not UTF-16");
+            return reject(reader,
+                          "it holds a zero byte; a trace is ASCII or UTF-8 text, not UTF-16");
         if (length < LONGEST_LINE)
             line[length++] = (char)c;
         else if (!memchr(line, '#', length))
@@ -61,8 +62,9 @@ static bool read_line(struct reader *reader, char *line)
 static bool read_number(struct reader *reader, const char *name, const char *field, uint64_t *out)
 {
     return number_parse(field, out) ||
-           reject(reader, "%s is '%.32s'; it must be a whole number from 0 to 2^64 - 1, in plain "
-                          "digits",
+           reject(reader,
+                  "%s is '%.32s'; it must be a whole number from 0 to 2^64 - 1, in plain "
+                  "digits",
                   name, field);
 }
 

@@ -12,7 +12,7 @@ enum call {
 #define ENUMERATE_CALL(name, version, suffix) CALL_##name,
     CALLS(ENUMERATE_CALL)
 #undef ENUMERATE_CALL
-        CALL_NVML_INIT,
+    CALL_NVML_INIT,
     CALL_NVML_FIND,
     CALL_NVML_LIST,
     CALL_COUNT,

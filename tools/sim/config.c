@@ -103,7 +103,8 @@ bool config_read(void)
         const char *key = strsep(&value, "=");
         good = value && parse_setting(key, value);
         if (!good)
-            fprintf(stderr, "berth-sim: BERTH_SIM has an unknown key or a bad value at '%s'\n", key);
+            fprintf(stderr, "berth-sim: BERTH_SIM has an unknown key or a bad value at '%s'\n",
+                    key);
     }
     free(text);
     return good;

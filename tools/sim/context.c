@@ -63,7 +63,8 @@ static CUresult resize(CUcontext context, uint64_t stack_bytes, uint64_t most_st
                         round_up(excess(most_streams, 1) * 55 * MIB / 100, STEP);
     if (overhead < context->overhead)
         machine_give(context->gpu, context->overhead - overhead);
-    else if (overhead > context->overhead && !machine_take(context->gpu, overhead - context->overhead))
+    else if (overhead > context->overhead &&
+             !machine_take(context->gpu, overhead - context->overhead))
         return CUDA_ERROR_OUT_OF_MEMORY;
     context->overhead = overhead;
     context->stack_bytes = stack_bytes;

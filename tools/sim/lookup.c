@@ -76,7 +76,10 @@ CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64
 
 CUresult cuGetErrorName(CUresult result, const char **name)
 {
-#define ERROR(name) {CUDA_ERROR_##name, "CUDA_ERROR_" #name}
+#define ERROR(name)                                                                                \
+    {                                                                                              \
+        CUDA_ERROR_##name, "CUDA_ERROR_" #name                                                     \
+    }
     static const struct {
         CUresult result;
         const char *name;

@@ -49,7 +49,8 @@ static size_t position_of(CUdeviceptr address)
 static struct allocation *find(CUdeviceptr address)
 {
     size_t position = position_of(address);
-    return position < count && allocations[position].base <= address ? &allocations[position] : NULL;
+    return position < count && allocations[position].base <= address ? &allocations[position]
+                                                                     : NULL;
 }
 
 static CUdeviceptr choose_address(int gpu, uint64_t bytes)
@@ -57,7 +58,8 @@ static CUdeviceptr choose_address(int gpu, uint64_t bytes)
     if (config.addresses != ADDRESSES_FRESH || cursors[gpu] + bytes > WINDOW / 2)
         cursors[gpu] = config.addresses == ADDRESSES_UNALIGNED ? MIB + 512 : 0;
     uint64_t alignment = bytes > MIB && config.addresses != ADDRESSES_UNALIGNED ? STEP : 512;
-    CUdeviceptr address = round_up(FIRST_ADDRESS + (uint64_t)gpu * WINDOW + cursors[gpu], alignment);
+    CUdeviceptr address =
+        round_up(FIRST_ADDRESS + (uint64_t)gpu * WINDOW + cursors[gpu], alignment);
     for (size_t i = position_of(address); i < count && allocations[i].base < address + bytes; i++)
         address = round_up(allocations[i].base + allocations[i].bytes, alignment);
     cursors[gpu] = (address + bytes) % WINDOW;
@@ -105,7 +107,8 @@ static void release(struct allocation *allocation)
     credit(allocation);
     own_stats[gpu].allocations--;
     count--;
-    memmove(allocation, allocation + 1, (size_t)(allocations + count - allocation) * sizeof *allocation);
+    memmove(allocation, allocation + 1,
+            (size_t)(allocations + count - allocation) * sizeof *allocation);
 }
 
 void memory_destroy(CUcontext context)
@@ -237,7 +240,8 @@ bool memory_write(CUdeviceptr address, const void *from, uint64_t bytes)
         size_t part = smaller(sizeof stored, bytes - done);
         for (size_t i = 0; i < part; i++)
             stored[i] = host[done + i] ^ POISON;
-        if (pwrite(file_of(address), stored, part, (off_t)(address % WINDOW + done)) != (ssize_t)part)
+        if (pwrite(file_of(address), stored, part, (off_t)(address % WINDOW + done)) !=
+            (ssize_t)part)
             return false;
     }
     return true;

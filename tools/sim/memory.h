@@ -4,7 +4,8 @@
 
 #include "context.h"
 
-/* Finds the context that owns a range. One that is not wholly in a live allocation is a violation. */
+/* Finds the context that owns a range. One that is not wholly in a live allocation is a violation.
+ */
 CUresult memory_owner(CUdeviceptr address, uint64_t bytes, CUcontext *owner);
 
 /* For a range that has an owner. False if the host's disk or memory is full. */

@@ -1,5 +1,6 @@
 #include "queue.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -111,8 +112,9 @@ void point_reach(struct point point)
 {
     for (interleave(2); !point_is_reached(point); interleave(2)) {
         struct queue *queue = point.queue;
-        while (!is_ready(queue))
+        while (queue->head && !is_ready(queue))
             queue = queue->head->after.queue; /* a work waits only for earlier ones: no cycles */
+        assert(queue->head);
         run_head(queue);
     }
 }

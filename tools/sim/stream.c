@@ -73,7 +73,8 @@ static CUresult look_up(CUstream handle, CUstream *out)
     TRY(context_current(&context));
     uint64_t thread = handle == CU_STREAM_PER_THREAD ? thread_number() : 0;
     for (*out = streams; *out < streams + streams_used; ++*out)
-        if ((*out)->id && (*out)->context == context && !(*out)->created && (*out)->thread == thread)
+        if ((*out)->id && (*out)->context == context && !(*out)->created &&
+            (*out)->thread == thread)
             return CUDA_SUCCESS;
     TRY(open_stream(context, thread ? QUEUE_BLOCKING : QUEUE_LEGACY, out));
     (*out)->thread = thread;

@@ -1,0 +1,91 @@
+# Finds or installs what tools/dev needs: Debian's packages system-wide, and PyPI's in .toolchain/.
+# shellcheck shell=bash
+
+toolchain=$PWD/.toolchain
+PATH=$toolchain/python/bin:$toolchain/cuda/nvidia/cu13/bin:$PATH
+export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$toolchain/peers
+
+say() {
+    echo "tools/dev: $*"
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || { echo "$output" >&2 && return 1; }
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+install_packages() {
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    if ! has apt-get || ! has "${as_root[0]:-apt-get}"; then
+        say "cannot install $* without apt-get and root's rights; install them, and run this again" >&2
+        return 1
+    fi
+    say "installing $* with apt-get"
+    [ -n "${lists_updated:-}" ] || quietly "${as_root[@]}" apt-get update
+    lists_updated=yes
+    quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install --yes --no-install-recommends "$@"
+}
+
+# need_program PROGRAM PACKAGE...
+need_program() {
+    has "$1" || install_packages "${@:2}"
+}
+
+install_wheels() {
+    if [ ! -x "$toolchain/python/bin/pip" ]; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates
+        python3 -m venv "$toolchain/python"
+    fi
+    quietly "$toolchain/python/bin/pip" install "$@"
+    hash -r
+}
+
+need_meson() {
+    if [[ ! $(meson --version 2>/dev/null) =~ ^[1-9] ]] || ! has ninja; then
+        say "installing Meson and Ninja from PyPI into .toolchain/"
+        install_wheels 'meson>=1.0' ninja
+    fi
+}
+
+need_cuda() {
+    has nvcc || PATH=$PATH:/usr/local/cuda/bin
+    if [[ ! $(nvcc --version 2>/dev/null) =~ release\ (1[2-9]|[2-9][0-9]) ]]; then
+        say "installing the CUDA 13.0 compiler from NVIDIA's PyPI wheels into .toolchain/"
+        install_wheels --upgrade --target "$toolchain/cuda" \
+            nvidia-{cuda-nvcc,cuda-crt,cuda-runtime,cuda-cccl,nvvm,nvml-dev}'==13.0.*'
+    fi
+}
+
+need_build_tools() {
+    if ! echo '#include <stdio.h>' | "${CC:-cc}" -E - >/dev/null 2>&1; then
+        install_packages gcc libc6-dev
+    fi
+    need_meson
+    need_cuda
+}
+
+need_test_tools() {
+    need_program c++ g++
+    need_program pkg-config pkg-config
+    pkg-config --exists cmocka || install_packages libcmocka-dev
+}
+
+# One version of each of clang's tools, because others format and warn differently.
+need_lint_tools() {
+    need_program clang-format-14 clang-format-14
+    need_program clang-tidy-14 clang-tidy-14
+    need_program shellcheck shellcheck
+    if ! python3 -c 'import importlib.util as u; assert u.find_spec("torch") and u.find_spec("librmm")' \
+        2>/dev/null; then
+        say "installing PyTorch and RMM from PyPI into .toolchain/, for the benchmark's headers"
+        install_wheels --upgrade --no-deps --no-compile --target "$toolchain/peers" \
+            torch==2.11.0 librmm-cu13==25.10.0 'rapids-logger==0.1.*'
+    fi
+}
