@@ -24,8 +24,8 @@ simulator = [sim_cuda, sim_nvml]
 # The shared library comes first, so only helpers such as the heap come from the core.
 foreach name : [
   'test_allocator', 'test_capture', 'test_conformance', 'test_contexts', 'test_events', 'test_fill',
-  'test_fork', 'test_heap', 'test_listing', 'test_options', 'test_overhead', 'test_pressure',
-  'test_quota', 'test_simulator', 'test_streams', 'test_trace',
+  'test_fork', 'test_heap', 'test_listing', 'test_model', 'test_options', 'test_overhead',
+  'test_pressure', 'test_quota', 'test_simulator', 'test_streams', 'test_trace',
   'scenarios/a_workers', 'scenarios/b_options', 'scenarios/d_callers_streams',
   'scenarios/e_small_card',
 ]

@@ -28,6 +28,13 @@ TEST(blocks_are_aligned_and_do_not_overlap)
 SIMULATED(segments_may_lie_at_any_address, "addresses=unaligned")
 {
     blocks_hold_their_own_data();
+    berth_device *device = open_with(NULL);
+    berth_ptr blocks[16]; /* two segments, to their ends */
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = allocate(device, 256 * KIB, NULL);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        OK(berth_free(device, blocks[i]));
+    close_device(device);
 }
 
 TEST(zero_bytes_give_null_and_null_is_ignored)

@@ -86,6 +86,25 @@ TEST(a_hole_beside_a_live_block_is_lent_behind_an_event_and_comes_back_behind_on
     finish(device, read);
 }
 
+TEST(a_loan_outlives_the_wrapper_and_the_stream_that_took_it)
+{
+    berth_device *device = open_with("quota=2MiB overhead=none");
+    CUstream stream = create_stream_in(berth_device_context(device));
+    berth_stream *wrapper = wrap(device, stream);
+    berth_ptr pin = allocate(device, MIB, NULL);
+    berth_ptr address = allocate(device, MIB, wrapper);
+    berth_stream_release(wrapper);
+    struct slow_read read = start_slow_read(stream, address);
+    CU(cuda.StreamDestroy(stream));
+    OK(berth_free(device, address));
+
+    assert_int_equal(allocate(device, MIB, NULL), address);
+    overwrite(default_of(device), address);
+    OK(berth_free(device, address));
+    OK(berth_free(device, pin));
+    finish(device, read);
+}
+
 static void recorded_use_is_awaited(const char *options, size_t bytes, bool same_address)
 {
     berth_device *device = open_with(options);

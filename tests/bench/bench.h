@@ -14,6 +14,7 @@
     CALL(DevicePrimaryCtxRetain, 7000)                                                             \
     CALL(MemAllocFromPoolAsync, 11020)                                                             \
     CALL(MemFreeAsync, 11020)                                                                      \
+    CALL(MemGetInfo, 3020)                                                                         \
     CALL(MemPoolCreate, 11020)                                                                     \
     CALL(MemPoolDestroy, 11020)                                                                    \
     CALL(MemPoolSetAttribute, 11020)                                                               \

@@ -15,11 +15,14 @@ struct run {
     const struct contender *contender;
     size_t live;
     pthread_barrier_t barrier;
+    struct warmth warmth;
+    bool warm;
     size_t host_bytes;
     uint32_t sizes[SIZE_COUNT];
 };
 
 struct worker {
+    char gap[CACHE_LINE]; /* from the one before */
     pthread_t thread;
     struct run *run;
     const struct lane *lane;
@@ -46,15 +49,35 @@ static void replace(struct worker *worker, size_t pairs)
     worker->random = state;
 }
 
-static void replace_for(struct worker *worker, double nanoseconds, size_t least_pairs)
+/* Waits for all threads. True on one of them. */
+static bool meet(struct run *run)
 {
-    const size_t batch = 256;
-    pthread_barrier_wait(&worker->run->barrier);
-    worker->start = now();
-    for (worker->pairs = 0;
-         (worker->end = now()) < worker->start + nanoseconds || worker->pairs < least_pairs;
-         worker->pairs += batch)
+    return pthread_barrier_wait(&run->barrier) != 0;
+}
+
+static void run_window(struct worker *worker)
+{
+    const size_t batch = 128;
+    size_t pairs = 0;
+    meet(worker->run);
+    double start = now();
+    for (; now() < start + WINDOW_NANOSECONDS; pairs += batch)
         replace(worker, batch);
+    worker->end = now();
+    worker->start = start;
+    worker->pairs = pairs;
+}
+
+static void warm_up(struct worker *worker)
+{
+    struct run *run = worker->run;
+    replace(worker, 2 * run->live);
+    while (!run->warm) {
+        run_window(worker);
+        if (meet(run))
+            run->warm = is_warm(&run->warmth);
+        meet(run);
+    }
 }
 
 static size_t host_bytes_in_use(void)
@@ -72,18 +95,17 @@ static void *work(void *argument)
         block->bytes = run->sizes[next_random(&worker->random) % SIZE_COUNT];
         block->address = run->contender->allocate(worker->lane, block->bytes);
     }
-    replace_for(worker, WARM_NANOSECONDS, larger(WARM_PAIRS, 2 * run->live));
-    replace_for(worker, TIMED_NANOSECONDS, 1);
+    warm_up(worker);
+    run_window(worker);
     for (int i = 0; i < TAIL_PAIRS; i++) {
         double start = now();
         replace(worker, 1);
         worker->latencies[i] = now() - start;
     }
 
-    int role = pthread_barrier_wait(&run->barrier);
-    if (role == PTHREAD_BARRIER_SERIAL_THREAD)
+    if (meet(run))
         run->host_bytes = host_bytes_in_use();
-    pthread_barrier_wait(&run->barrier);
+    meet(run);
     for (struct block *block = worker->blocks; block < worker->blocks + run->live; block++)
         run->contender->release(worker->lane, block->address, block->bytes);
     return NULL;

@@ -71,11 +71,11 @@ static void produce(struct run *run, size_t blocks, bool timed)
     }
 }
 
-static double produce_for(struct run *run, double nanoseconds, size_t least_blocks)
+static double run_window(struct run *run)
 {
     double start = now();
     size_t blocks = 0;
-    for (; now() < start + nanoseconds || blocks < least_blocks; blocks += RING_SLOTS)
+    for (; now() < start + WINDOW_NANOSECONDS; blocks += RING_SLOTS)
         produce(run, RING_SLOTS, false);
     wait_for_backlog(run, 0);
     return (now() - start) / (double)blocks;
@@ -89,8 +89,11 @@ struct result run_hand_over(const struct workload *workload, const struct conten
     pthread_t consumer;
     pthread_create(&consumer, NULL, consume, &run);
 
-    produce_for(&run, WARM_NANOSECONDS, WARM_PAIRS);
-    struct result result = {.mean = produce_for(&run, TIMED_NANOSECONDS, 1)};
+    struct warmth warmth = {0};
+    do
+        run_window(&run);
+    while (!is_warm(&warmth));
+    struct result result = {.mean = run_window(&run)};
     produce(&run, TAIL_PAIRS, true);
     pass(&run, (struct slot){0});
     pthread_join(consumer, NULL);

@@ -6,11 +6,10 @@
 
 #include <time.h>
 
-#define WARM_NANOSECONDS 100e6
-#define TIMED_NANOSECONDS 50e6
+#define WINDOW_NANOSECONDS 30e6
 
 enum {
-    WARM_PAIRS = 4096, /* at least, on each thread */
+    MOST_WARM_WINDOWS = 30,
     TAIL_PAIRS = 2048, /* on each thread */
     SIZE_COUNT = 4096,
 };
@@ -18,6 +17,14 @@ enum {
 /* Opens the contender on new streams. */
 struct lane *open_lanes(const struct contender *contender, int count);
 void close_lanes(const struct contender *contender, struct lane *lanes, int count);
+
+/* Called after each window of warming up, with a zeroed struct at first. A cache is warm once a
+ * whole window took no memory from the GPU, or after MOST_WARM_WINDOWS. */
+struct warmth {
+    size_t unused;
+    int windows;
+};
+bool is_warm(struct warmth *warmth);
 
 /* The same for every contender. */
 void draw_sizes(const struct workload *workload, uint32_t sizes[SIZE_COUNT]);

@@ -166,12 +166,13 @@ bool is_allocated(CUdeviceptr address)
            CUDA_SUCCESS;
 }
 
-void stall(CUstream stream)
+void delay(CUstream stream, uint64_t microseconds)
 {
     static const char ptx[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
-                              ".visible .entry stall() {\n"
+                              ".visible .entry delay(.param .u64 nanoseconds) {\n"
                               "  .reg .u64 now, end; .reg .pred early;\n"
-                              "  mov.u64 end, %globaltimer; add.u64 end, end, 100000000;\n"
+                              "  mov.u64 now, %globaltimer; ld.param.u64 end, [nanoseconds];\n"
+                              "  add.u64 end, end, now;\n"
                               "again: mov.u64 now, %globaltimer; setp.lt.u64 early, now, end;\n"
                               "  @early bra again; ret;\n}\n";
     static CUcontext loaded_in;
@@ -189,11 +190,17 @@ void stall(CUstream stream)
     if (context != loaded_in) {
         CUmodule module = NULL;
         CU(load(&module, ptx));
-        CU(find(&kernel, module, "stall"));
+        CU(find(&kernel, module, "delay"));
         loaded_in = context;
     }
-    CU(launch(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
+    uint64_t nanoseconds = 1000 * microseconds;
+    CU(launch(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&nanoseconds}, NULL));
     leave();
+}
+
+void stall(CUstream stream)
+{
+    delay(stream, 100000);
 }
 
 void fill(CUstream stream, CUdeviceptr address, size_t bytes, uint32_t value)

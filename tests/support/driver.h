@@ -54,8 +54,11 @@ bool is_allocated(CUdeviceptr address);
 
 /* These take a token to mean a stream of the current context. */
 
-/* Keeps a stream busy for a while. On the simulator all work is late anyway. */
+/* Keep a stream busy; a stall outlasts anything that a test does meanwhile. On the simulator all
+ * work is late anyway. The first call in a context must not race with another. */
+void delay(CUstream stream, uint64_t microseconds);
 void stall(CUstream stream);
+
 void fill(CUstream stream, CUdeviceptr address, size_t bytes, uint32_t value);
 
 /* Waits for the stream. */
