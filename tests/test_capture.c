@@ -59,3 +59,50 @@ TEST(housekeeping_passes_over_a_capturing_stream)
     berth_stream_release(other);
     close_device(device);
 }
+
+TEST(a_capture_is_seen_on_any_stream_that_can_be_asked)
+{
+    berth_device *device = open_with("quota=2MiB overhead=none");
+    berth_device *other = open_with(NULL);
+    berth_stream *others = new_stream(other);
+    CUcontext context = berth_device_context(device);
+    CUstream streams[] = {berth_stream_native(others), create_stream_in(context),
+                          create_stream_in(context), create_stream_in(context)};
+    berth_ptr block = allocate_native(device, MIB, streams[1]);
+    berth_ptr loan = allocate_native(device, MIB, streams[2]);
+    OK(berth_record_use_native(device, block, streams[3]));
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        begin_capture(streams[i]);
+        FAILS(berth_device_synchronize(device), UNSUPPORTED, "capturing");
+        expect_intact_capture(streams[i]);
+    }
+    OK(berth_free(device, block));
+    OK(berth_free(device, loan));
+    berth_stream_release(others);
+    close_device(other);
+    close_device(device);
+}
+
+TEST(a_capture_strands_little_and_available_stays_true)
+{
+    for (int synchronizes = 0; synchronizes < 2; synchronizes++) {
+        berth_device *device = open_with("quota=100MiB overhead=none");
+        berth_stream *user = new_stream(device);
+        berth_ptr blocks[25];
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            OK(berth_record_use(device, blocks[i] = allocate(device, 4 * MIB, NULL), user));
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            OK(berth_free(device, blocks[i]));
+        if (synchronizes)
+            OK(berth_device_synchronize(device));
+
+        begin_capture(berth_stream_native(user));
+        assert_int_equal(usage_of(device).flags, BERTH_USAGE_CAPTURING);
+        OK(berth_free(device, allocate(device, usage_of(device).available, NULL)));
+        OK(berth_free(device, allocate(device, synchronizes ? 100 * MIB : 92 * MIB, NULL)));
+        FAILS(berth_malloc(device, GIB, NULL, blocks), QUOTA_EXCEEDED, "capturing a graph");
+        expect_intact_capture(berth_stream_native(user));
+        berth_stream_release(user);
+        close_device(device);
+    }
+}

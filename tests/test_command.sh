@@ -53,6 +53,9 @@ expect a_byte_less_will_not 1 'over the quota' \
 
 expect records_a_replay 0 'peak live' "$berth" replay "$small" --options "trace=$scratch/copy"
 expect replays_the_record 0 '"peak_live": 20972520,' "$berth" replay "$scratch/copy" --json
+expect records_a_search 0 'smallest quota' \
+    "$berth" replay "$small" --find-quota --options "overhead=none trace=$scratch/found"
+expect that_record_is_of_the_run_that_completed 0 '^$' diff "$scratch/copy" "$scratch/found"
 expect never_overwrites_its_input 2 'would overwrite' \
     "$berth" replay "$small" --options "trace=$scratch/./small.trace"
 

@@ -30,7 +30,7 @@ SIMULATED(finding_ourselves_in_nvml_never_passes_the_quota, "")
 {
     berth_device *device = NULL;
     use_primary_context(0);
-    FAILS(try_to_open(0, "quota=519MiB", &device), QUOTA_EXCEEDED, "518 MiB of overhead");
+    FAILS(try_to_open(0, "quota=519MiB", &device), QUOTA_EXCEEDED, "520 MiB of overhead");
     assert_int_equal(inspect(0).peak, 518 * MIB);
 }
 
@@ -44,6 +44,18 @@ TEST(other_code_that_allocates_is_seen_at_the_next_growth)
     assert_non_null(strstr(berth_last_error(), "overhead=none"));
     CU(cuda.MemFree(theirs));
     OK(berth_free(device, allocate(device, GIB, NULL)));
+    close_device(device);
+}
+
+TEST(idle_cache_does_not_keep_the_process_over_its_quota)
+{
+    berth_device *device = open_with("quota=2GiB");
+    CUdeviceptr theirs = 0;
+    OK(berth_free(device, allocate(device, GIB, NULL)));
+    use_primary_context(0);
+    CU(cuda.MemAlloc(&theirs, GIB));
+    expect_refusal(device, 3 * GIB / 2);
+    assert_true(nvml_used(0) <= 2 * GIB);
     close_device(device);
 }
 

@@ -13,6 +13,7 @@ static int collect(berth_device *device, size_t bytes, int attempt, void *user)
     struct collector *collector = user;
     assert_true(bytes > 0);
     assert_int_equal(attempt, collector->calls++);
+    expect_refusal(device, 1024 * GIB); /* nobody's business but its own */
     OK(berth_free(device, collector->garbage));
     collector->garbage = 0;
     return collector->answer;
@@ -34,7 +35,7 @@ TEST(a_garbage_collector_runs_before_a_refusal)
     OK(berth_free(device, allocate(device, 40 * MIB, NULL)));
     assert_int_equal(collector.calls, 1);
     assert_string_equal(berth_last_error(), "");
-    assert_int_equal(counters_of(device).refusals, 0);
+    assert_int_equal(counters_of(device).refusals, 1);
     close_device(device);
     assert_int_equal(collector.destroyed, 1);
 }

@@ -154,7 +154,7 @@ TEST(a_quota_too_small_for_a_context_creates_none)
     berth_device *device = NULL;
     FAILS(try_to_open(0, "quota=50MiB", &device), QUOTA_EXCEEDED, "counts the context");
     FAILS(try_to_open(0, "quota=50MiB overhead=51MiB", &device), QUOTA_EXCEEDED,
-          "51 MiB of overhead");
+          "over the quota of 50 MiB");
     assert_null(device);
     assert_false(has_primary_context(0));
     if (simulated)
@@ -164,7 +164,7 @@ TEST(a_quota_too_small_for_a_context_creates_none)
 SIMULATED(a_context_that_turns_out_too_big_is_undone, "context=700MiB")
 {
     berth_device *device = NULL;
-    FAILS(try_to_open(0, "quota=800MiB", &device), QUOTA_EXCEEDED, "964 MiB of overhead");
+    FAILS(try_to_open(0, "quota=800MiB", &device), QUOTA_EXCEEDED, "966 MiB of overhead");
     assert_int_equal(inspect(0).contexts_created, 1);
     assert_int_equal(inspect(0).used, 0);
 }
@@ -186,5 +186,38 @@ TEST(streams_are_charged_first_and_take_the_place_of_idle_cache)
     while (count > 0)
         berth_stream_release(streams[--count]);
     OK(berth_free(device, most));
+    close_device(device);
+}
+
+SIMULATED(a_stream_takes_the_place_of_idle_cache_on_a_full_gpu, "memory=600MiB")
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *stream = NULL;
+    berth_ptr all = allocate(device, 82 * MIB, NULL);
+    FAILS(berth_stream_create(device, &stream), OUT_OF_MEMORY, "for a stream");
+    assert_int_equal(last_refusal().held, 82 * MIB);
+    OK(berth_free(device, all));
+    berth_stream_release(new_stream(device));
+    close_device(device);
+}
+
+SIMULATED(a_failure_while_reclaiming_is_not_passed_off_as_a_refusal, "")
+{
+    berth_device *device = open_with("quota=100MiB overhead=none");
+    berth_stream *user = new_stream(device);
+    berth_ptr address = allocate(device, 60 * MIB, NULL);
+    berth_usage usage;
+    OK(berth_record_use(device, address, user));
+    OK(berth_free(device, address));
+    const char *const calls[] = {"cuEventSynchronize", "cuMemFree"};
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        sim.inject(calls[i], 0, UINT64_MAX, CUDA_ERROR_ILLEGAL_ADDRESS);
+        FAILS(berth_malloc(device, 80 * MIB, NULL, &address), CONTEXT_LOST, "faulted");
+        sim.inject(calls[i], 0, 0, 0);
+    }
+    sim.inject("cuMemGetInfo", 0, 1, CUDA_ERROR_ILLEGAL_ADDRESS);
+    FAILS(berth_device_usage(device, &usage, sizeof usage), CONTEXT_LOST, "faulted");
+    assert_int_equal(last_refusal().status, BERTH_OK);
+    berth_stream_release(user);
     close_device(device);
 }

@@ -336,6 +336,23 @@ TEST(the_per_thread_stream_is_not_taken_for_one_stream)
     }
 }
 
+static void *allocate_on_this_threads_stream(void *device)
+{
+    OK(berth_free(device, allocate_native(device, BLOCK, CU_STREAM_PER_THREAD)));
+    OK(berth_device_synchronize(device));
+    return NULL;
+}
+
+TEST(a_threads_cache_passes_on_when_it_has_ended_and_no_sooner)
+{
+    berth_device *device = open_with(NULL);
+    allocate_on_this_threads_stream(device);
+    for (int i = 0; i < 20; i++)
+        run_on_new_thread(allocate_on_this_threads_stream, device);
+    assert_in_range(usage_of(device).held, 2 * BLOCK, 6 * BLOCK); /* a joined thread may linger */
+    close_device(device);
+}
+
 TEST(a_stream_of_another_handle_will_do_if_the_context_is_the_same)
 {
     berth_device *device = open_with(ONE_BLOCK);

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 static const char *tracing(const char *others)
 {
@@ -85,6 +86,21 @@ TEST(a_full_disk_ends_the_trace_at_a_whole_line_and_not_the_program)
 
     assert_string_equal(recorded(), "# berth trace 1\na 0 1\nf 0\n");
     assert_non_null(strstr(log, "warning: the trace ends early"));
+    close_device(device);
+}
+
+TEST(so_does_a_pipe_whose_reader_has_gone)
+{
+    const char *log = collect_log();
+    int ends[2];
+    char options[64];
+    assert_int_equal(pipe(ends), 0);
+    snprintf(options, sizeof options, "trace=/dev/fd/%d", ends[1]);
+    signal(SIGPIPE, SIG_DFL);
+    berth_device *device = open_with(options);
+    close(ends[0]);
+    OK(berth_free(device, allocate(device, 1, NULL)));
+    assert_non_null(strstr(log, "warning: the trace ends early: Broken pipe"));
     close_device(device);
 }
 

@@ -11,6 +11,7 @@
 /** Bits of berth_usage::flags. */
 enum berth_usage_flags {
     BERTH_USAGE_OVERHEAD_ESTIMATED = 1, /**< NVML could not measure the overhead. */
+    BERTH_USAGE_CAPTURING = 2, /**< A graph capture keeps part of the cache out of reach. */
 };
 
 /** A device's memory. The quota bounds `overhead + held`. */

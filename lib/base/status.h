@@ -9,6 +9,10 @@
 
 #include <berth/status.h>
 
+enum {
+    MESSAGE_BYTES = 1024
+};
+
 COLD PRINTF_LIKE(1) void set_last_error(const char *format, ...);
 
 /* Sets this thread's message, and evaluates to `status`. */

@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,6 +21,7 @@
 struct trace {
     pthread_mutex_t lock; /* guards the rest */
     int file;
+    bool is_pipe;
     off_t length; /* of its whole lines */
     int error;    /* the errno that ended the trace */
     bool error_logged;
@@ -27,6 +29,23 @@ struct trace {
     struct map ids;     /* live address -> ID + 1 */
     struct map streams; /* key -> number */
 };
+
+/* As write(), but a reader that has gone gives EPIPE alone, and no signal that ends the process. */
+static ssize_t write_to_pipe(int file, const void *data, size_t bytes)
+{
+    sigset_t broken;
+    sigset_t before;
+    sigemptyset(&broken);
+    sigaddset(&broken, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken, &before);
+    ssize_t written = write(file, data, bytes);
+    int error = errno;
+    if (written < 0 && error == EPIPE)
+        sigtimedwait(&broken, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = error;
+    return written;
+}
 
 static PRINTF_LIKE(2) void write_line(struct trace *trace, const char *format, ...)
 {
@@ -37,7 +56,8 @@ static PRINTF_LIKE(2) void write_line(struct trace *trace, const char *format, .
     va_end(arguments);
 
     for (ssize_t done = 0; done < length && !trace->error;) {
-        ssize_t written = write(trace->file, line + done, (size_t)(length - done));
+        ssize_t written = (trace->is_pipe ? write_to_pipe : write)(trace->file, line + done,
+                                                                   (size_t)(length - done));
         if (written >= 0)
             done += written;
         else if (errno != EINTR)
@@ -85,6 +105,7 @@ berth_status trace_open(const char *path, struct trace **out)
         trace->error = errno;
     else
         trace->error = cut_to_length(trace);
+    trace->is_pipe = lseek(trace->file, 0, SEEK_CUR) < 0;
     write_line(trace, TRACE_HEADER "%d\n", TRACE_VERSION);
 
     int error = trace->error;

@@ -5,6 +5,8 @@
 #include "base/host.h"
 #include "context/guard.h"
 
+#include <unistd.h>
+
 static bool is_vacant(struct timeline *timeline)
 {
     return atomic_load_explicit(&timeline->references, memory_order_acquire) == 0;
@@ -52,9 +54,11 @@ static struct timeline *find_or_enrol(struct context *context, CUstream handle, 
     timeline->handle = native_is_legacy(handle) ? CU_STREAM_LEGACY : handle;
     timeline->id = id;
     timeline->owned = owned;
+    timeline->thread = handle == CU_STREAM_PER_THREAD ? gettid() : 0;
     timeline->ended = false;
     timeline->farewell = 0;
     timeline->wanted = 0;
+    timeline->unmarked_bytes = 0;
     timeline->mark_count = 0;
     return timeline;
 }
@@ -76,18 +80,20 @@ berth_status timeline_get(struct context *context, CUstream handle, uint64_t id,
     return look_up(context, handle, id, false, out);
 }
 
-static berth_status create_stream(struct context *context, unsigned flags, struct timeline **out)
+berth_status timeline_create_stream(struct context *context, unsigned flags, struct timeline **out)
 {
+    *out = NULL;
     CUstream handle = NULL;
     CUresult result = cu.StreamCreate(&handle, flags);
     if (result != CUDA_SUCCESS)
-        return fail_driver(result, "creating a stream");
+        return result == CUDA_ERROR_OUT_OF_MEMORY ? BERTH_OK
+                                                  : fail_driver(result, "creating a stream");
 
     uint64_t id = 0;
     berth_status status = driver_status(native_query_id(handle, &id), "identifying a new stream");
     if (status == BERTH_OK)
         status = look_up(context, handle, id, true, out);
-    if (status != BERTH_OK) {
+    if (!*out) {
         cu.StreamDestroy(handle);
         return status;
     }
@@ -96,15 +102,23 @@ static berth_status create_stream(struct context *context, unsigned flags, struc
     return BERTH_OK;
 }
 
-berth_status timeline_create_stream(struct context *context, unsigned flags, struct timeline **out)
+bool timelines_see_capture(struct context *context)
 {
-    struct guard guard;
-    CUresult result = guard_enter(&guard, context);
-    if (result != CUDA_SUCCESS)
-        return fail_driver(result, "creating a stream");
-    berth_status status = create_stream(context, flags, out);
-    guard_leave(&guard);
-    return status;
+    /* The legacy stream answers for every blocking stream. */
+    bool capturing = native_check(CU_STREAM_LEGACY) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    pthread_mutex_lock(&context->timelines_lock);
+    LIST_FOR_EACH (timeline, timeline, &context->timelines)
+        capturing = capturing || timeline_is_capturing(timeline, false);
+    pthread_mutex_unlock(&context->timelines_lock);
+    return capturing;
+}
+
+void timelines_poll(struct context *context)
+{
+    pthread_mutex_lock(&context->timelines_lock);
+    LIST_FOR_EACH (timeline, timeline, &context->timelines)
+        timeline_poll(timeline);
+    pthread_mutex_unlock(&context->timelines_lock);
 }
 
 void timelines_destroy(struct context *context)

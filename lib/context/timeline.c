@@ -2,13 +2,31 @@
 
 #include "context/guard.h"
 
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
+
+/* A late mark also waits for whatever was queued since, and none can be made once a capture begins.
+ * So no more than this many freed bytes share one. */
+#define MOST_UNMARKED (8 * MIB)
 
 /* The static functions need the timeline's lock. */
 
 static bool may_touch(const struct timeline *timeline, bool vouched)
 {
-    return !timeline->ended && (vouched || timeline->holders || native_is_token(timeline->handle));
+    return !timeline->ended && (vouched || timeline->holders || atomic_load(&timeline->promises) ||
+                                native_is_token(timeline->handle));
+}
+
+/* What native_check() says of the handle, if it may be touched. */
+static CUresult check(struct timeline *timeline, CUstream handle, bool vouched)
+{
+    struct guard guard;
+    if (!may_touch(timeline, vouched) || guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
+        return CUDA_ERROR_INVALID_HANDLE;
+    CUresult result = native_check(handle);
+    guard_leave(&guard);
+    return result;
 }
 
 static bool is_another_threads(const struct timeline *timeline)
@@ -36,6 +54,7 @@ static bool record_mark(struct timeline *timeline)
         return false;
     mark->ticket = ++timeline->closed;
     timeline->mark_count = slot + 1;
+    timeline->unmarked_bytes = 0;
     return true;
 }
 
@@ -53,6 +72,23 @@ static uint64_t issue_ticket(struct timeline *timeline)
 {
     timeline->wanted = timeline->closed + 1;
     return timeline->wanted;
+}
+
+/* A ticket for all work there will ever be, or 0. Nothing can have been queued after the farewell
+ * only if berth destroyed the stream then. */
+static uint64_t final_ticket(const struct timeline *timeline)
+{
+    return timeline->owned && timeline->ended ? timeline->farewell : 0;
+}
+
+static uint64_t mark_all_work(struct timeline *timeline, bool vouched)
+{
+    uint64_t ticket = final_ticket(timeline);
+    if (!ticket) {
+        ticket = issue_ticket(timeline);
+        try_to_mark(timeline, vouched);
+    }
+    return ticket;
 }
 
 /* The oldest mark that covers a ticket, or NULL. */
@@ -117,12 +153,14 @@ void timeline_let_go(struct timeline *timeline)
     lock_release(&timeline->lock);
 }
 
-bool timeline_is_held(struct timeline *timeline)
+bool timeline_is_in_use(struct timeline *timeline)
 {
     lock_acquire(&timeline->lock);
-    bool held = timeline->holders > 0;
+    if (timeline->thread && tgkill(getpid(), timeline->thread, 0) != 0)
+        timeline->thread = 0;
+    bool in_use = timeline->holders || timeline->thread;
     lock_release(&timeline->lock);
-    return held;
+    return in_use;
 }
 
 bool timeline_has_ended(struct timeline *timeline)
@@ -135,37 +173,55 @@ bool timeline_has_ended(struct timeline *timeline)
 
 bool timeline_is_capturing(struct timeline *timeline, bool vouched)
 {
-    bool capturing = false;
-    struct guard guard;
     lock_acquire(&timeline->lock);
-    if (may_touch(timeline, vouched) && guard_enter(&guard, timeline->context) == CUDA_SUCCESS) {
-        capturing = native_check(timeline->handle) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-        guard_leave(&guard);
-    }
+    bool capturing =
+        check(timeline, timeline->handle, vouched) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+        (timeline->handle != CU_STREAM_PER_THREAD || timeline->thread == gettid());
     lock_release(&timeline->lock);
     return capturing;
+}
+
+bool timeline_can_mark(struct timeline *timeline, bool vouched)
+{
+    lock_acquire(&timeline->lock);
+    CUstream handle = native_is_token(timeline->handle) ? CU_STREAM_LEGACY : timeline->handle;
+    bool can = final_ticket(timeline) || check(timeline, handle, vouched) == CUDA_SUCCESS;
+    lock_release(&timeline->lock);
+    return can;
 }
 
 uint64_t timeline_mark(struct timeline *timeline, bool vouched)
 {
     lock_acquire(&timeline->lock);
-    /* Nothing can have been queued after the farewell only if berth destroyed the stream then. */
-    uint64_t ticket = timeline->owned && timeline->ended ? timeline->farewell : 0;
-    if (!ticket) {
-        ticket = issue_ticket(timeline);
-        try_to_mark(timeline, vouched);
-    }
+    uint64_t ticket = mark_all_work(timeline, vouched);
     lock_release(&timeline->lock);
     return ticket;
 }
 
-uint64_t timeline_ticket(struct timeline *timeline, bool at_once)
+uint64_t timeline_end_promise(struct timeline *timeline)
+{
+    lock_acquire(&timeline->lock);
+    uint64_t ticket = mark_all_work(timeline, false);
+    atomic_fetch_sub(&timeline->promises, 1);
+    lock_release(&timeline->lock);
+    return ticket;
+}
+
+void timeline_break_promise(struct timeline *timeline)
+{
+    lock_acquire(&timeline->lock);
+    atomic_fetch_sub(&timeline->promises, 1);
+    lock_release(&timeline->lock);
+}
+
+uint64_t timeline_ticket(struct timeline *timeline, uint64_t bytes)
 {
     lock_acquire(&timeline->lock);
     uint64_t ticket = timeline->holders ? 0 : timeline->farewell;
     if (!ticket) {
         ticket = issue_ticket(timeline);
-        if (at_once)
+        timeline->unmarked_bytes += bytes;
+        if (timeline->unmarked_bytes > MOST_UNMARKED)
             try_to_mark(timeline, false);
     }
     lock_release(&timeline->lock);
@@ -214,29 +270,30 @@ bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct time
     return ordered;
 }
 
-bool timeline_await(struct timeline *timeline, uint64_t ticket, bool may_drain)
+CUresult timeline_await(struct timeline *timeline, uint64_t ticket, bool may_drain)
 {
     if (timeline_has_reached(timeline, ticket))
-        return true;
-    struct guard guard;
-    if (guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
-        return false;
-
+        return CUDA_SUCCESS;
     lock_acquire(&timeline->lock);
     mark_if_owed(timeline, ticket);
     const struct mark *mark = find_mark(timeline, ticket);
+    bool waits = mark || (may_drain && is_owed(timeline, ticket));
     struct mark goal = mark ? *mark : (struct mark){.ticket = ++timeline->closed};
-    bool drain = may_drain && is_owed(timeline, ticket);
     lock_release(&timeline->lock);
+    if (!waits)
+        return CUDA_SUCCESS;
 
-    /* The event may be recorded again meanwhile, which only makes the wait longer. */
-    bool done = drain ? cu.CtxSynchronize() == CUDA_SUCCESS
-                      : goal.event && cu.EventSynchronize(goal.event) == CUDA_SUCCESS;
-    guard_leave(&guard);
-    if (done) {
+    struct guard guard;
+    CUresult result = guard_enter(&guard, timeline->context);
+    if (result == CUDA_SUCCESS) {
+        /* The event may be recorded again meanwhile, which only makes the wait longer. */
+        result = goal.event ? cu.EventSynchronize(goal.event) : cu.CtxSynchronize();
+        guard_leave(&guard);
+    }
+    if (result == CUDA_SUCCESS) {
         lock_acquire(&timeline->lock);
         advance(timeline, goal.ticket);
         lock_release(&timeline->lock);
     }
-    return timeline_has_reached(timeline, ticket);
+    return result;
 }

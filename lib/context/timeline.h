@@ -4,9 +4,10 @@
  * is an event recorded behind that work, and covers every ticket up to its own. So a ticket costs
  * no driver call, and one event serves many frees.
  *
- * Marking touches the stream's handle, which is allowed only while a berth_stream *holds* it, or
- * the caller *vouches* for it because a native block that the stream must outlive is live. Until it
- * is marked, a ticket is *owed*, and only a wait for the whole context can settle it.
+ * Marking touches the stream's handle, which is allowed only while it is known to be valid: a
+ * berth_stream *holds* it, a live block has a native use that *promises* it, or the caller
+ * *vouches* for it because a native block of its cache is live. Until it is marked, a ticket is
+ * *owed*, and only a wait for the whole context can settle it.
  *
  * roll.c finds, makes and recycles timelines. timeline.c deals with tickets. */
 #ifndef CONTEXT_TIMELINE_H
@@ -14,6 +15,8 @@
 
 #include "base/lock.h"
 #include "context/native.h"
+
+#include <sys/types.h>
 
 enum {
     TIMELINE_MARKS = 8
@@ -30,26 +33,36 @@ struct timeline {
     CUstream handle;
     uint64_t id;
     bool owned;               /* berth made the stream, and destroys it after its last holder */
+    atomic_uint promises;     /* falls only under the lock */
     atomic_uint references;   /* to this record, not to the stream */
     _Atomic uint64_t reached; /* the work of every ticket up to this one is done */
 
     struct lock lock; /* guards the rest */
     unsigned holders;
+    pid_t thread;      /* whose default stream it is, until that thread is seen to be gone */
     bool ended;        /* the stream is known to be destroyed */
     uint64_t farewell; /* the mark made when the last holder left; 0 if that failed */
     uint64_t closed;   /* a ticket up to this one stands for the past; new work needs a later one */
     uint64_t wanted;   /* the latest ticket given out */
+    uint64_t unmarked_bytes; /* freed under tickets that are owed */
     unsigned mark_count;
     struct mark marks[TIMELINE_MARKS]; /* those not known to be reached, oldest first */
 };
 
 /* Both return a reference. The first is for a stream that native_identify() has accepted. The
- * second creates one, with one holder, and needs the growth lock. */
+ * second creates one, with one holder, and needs the growth lock and a guard; on a full GPU it
+ * succeeds with NULL, since that may yet be remedied. */
 berth_status timeline_get(struct context *context, CUstream handle, uint64_t id,
                           struct timeline **out);
 berth_status timeline_create_stream(struct context *context, unsigned flags, struct timeline **out);
 
 void timelines_destroy(struct context *context);
+
+/* Whether any stream of the context that can be asked is capturing. Needs a guard. */
+bool timelines_see_capture(struct context *context);
+
+/* Marks what is owed on each, so that a wait for the context settles it. */
+void timelines_poll(struct context *context);
 
 static inline struct timeline *timeline_retain(struct timeline *timeline)
 {
@@ -64,18 +77,32 @@ static inline void timeline_release(struct timeline *timeline)
 
 void timeline_hold(struct timeline *timeline);
 void timeline_let_go(struct timeline *timeline);
-bool timeline_is_held(struct timeline *timeline);
+
+/* Whether it is held, or is the default stream of a thread that lives. */
+bool timeline_is_in_use(struct timeline *timeline);
 bool timeline_has_ended(struct timeline *timeline);
+
+static inline void timeline_promise(struct timeline *timeline)
+{
+    atomic_fetch_add_explicit(&timeline->promises, 1, memory_order_relaxed);
+}
+
+/* Ends a promise, with a ticket as from timeline_mark(). */
+uint64_t timeline_end_promise(struct timeline *timeline);
+
+/* Ends the promise of a block that was leaked, whose stream may be long gone. */
+void timeline_break_promise(struct timeline *timeline);
 
 /* False where it cannot be asked. */
 bool timeline_is_capturing(struct timeline *timeline, bool vouched);
+bool timeline_can_mark(struct timeline *timeline, bool vouched);
 
 /* A ticket for all work so far, marked at once if possible. */
 uint64_t timeline_mark(struct timeline *timeline, bool vouched);
 
-/* A ticket for the work queued while the stream was held. Unless `at_once`, it is marked only when
- * someone asks about it. */
-uint64_t timeline_ticket(struct timeline *timeline, bool at_once);
+/* A ticket for the work queued while the stream was held, on behalf of `bytes` that wait for it.
+ * It is marked once enough of those have gathered, or when someone asks about it. */
+uint64_t timeline_ticket(struct timeline *timeline, uint64_t bytes);
 
 static inline bool timeline_has_reached(struct timeline *timeline, uint64_t ticket)
 {
@@ -91,7 +118,7 @@ void timeline_poll(struct timeline *timeline);
 bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct timeline *follower);
 
 /* Waits for a ticket. If it is owed, `may_drain` allows a wait for the whole context, which would
- * invalidate any capture in it. */
-bool timeline_await(struct timeline *timeline, uint64_t ticket, bool may_drain);
+ * invalidate any capture in it; without that, this succeeds and the ticket is not reached. */
+CUresult timeline_await(struct timeline *timeline, uint64_t ticket, bool may_drain);
 
 #endif

@@ -104,6 +104,7 @@ berth_status berth_device_synchronize(berth_device *device)
     struct guard guard;
     CUresult result = guard_enter(&guard, device_context(device));
     if (result == CUDA_SUCCESS) {
+        timelines_poll(device_context(device));
         result = allocator_sees_capture(&device->allocator) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
                                                             : cu.CtxSynchronize();
         guard_leave(&guard);

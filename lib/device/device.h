@@ -48,8 +48,8 @@ static inline uint64_t trace_key(const berth_device *device, const struct timeli
 /* Undoes an opening that went as far as it did. Needs the growth lock. */
 struct leaks device_dismantle(berth_device *device);
 
-/* Creates the CUDA stream of `stream`, or fills in a refusal that has set no message yet. Goes
- * between allocator_enter() and allocator_leave(). */
+/* Creates the CUDA stream of `stream`. As with a request, a refusal is filled in and sets neither
+ * the status nor a message. Goes between allocator_enter() and allocator_leave(). */
 berth_status stream_start(berth_stream *stream, unsigned flags, berth_refusal *refusal);
 void stream_finish(berth_stream *stream);
 

@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "device/device.h"
+#include "device/refusal.h"
 
 #include <inttypes.h>
 
@@ -53,6 +54,8 @@ bool pressure_run(berth_device *device, size_t bytes, int attempt)
     if (running || attempt >= MOST_ROUNDS)
         return false;
     running = true;
+    struct failure before;
+    failure_save(&before);
 
     /* Callbacks may come and go meanwhile, so the place in the list is kept as an ID. */
     struct pressure *pressure = &device->pressure;
@@ -70,6 +73,7 @@ bool pressure_run(berth_device *device, size_t bytes, int attempt)
         callback = first_after(pressure, id);
     }
     lock_release(&pressure->lock);
+    failure_restore(&before);
     running = false;
     return again;
 }

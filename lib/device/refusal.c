@@ -6,13 +6,14 @@
 
 static _Thread_local berth_refusal last_refusal;
 
-static const char *remedy(enum refused what, const berth_refusal *refusal)
+static const char *remedy(const berth_refusal *refusal)
 {
+    if (refusal->flags & BERTH_USAGE_CAPTURING)
+        return "A stream is capturing a graph, which keeps part of the cache out of reach: trim "
+               "the "
+               "cache before the capture, or ask again after it";
     if (refusal->status == BERTH_ERROR_OUT_OF_MEMORY)
         return "Free some memory or ask for less; nvidia-smi shows who else holds the GPU";
-    if (what == REFUSED_CONTEXT)
-        return "The quota counts the context, which takes its full size at first even when lean: "
-               "raise the quota, or set overhead=none to bound this handle's own memory alone";
 
     uint64_t unused = excess(refusal->quota, refusal->in_use);
     if (refusal->requested <= excess(unused, refusal->overhead))
@@ -24,26 +25,48 @@ static const char *remedy(enum refused what, const berth_refusal *refusal)
     return "Free some memory, ask for less, or raise the quota";
 }
 
+static berth_status fail_to_open(const berth_refusal *refusal)
+{
+    if (refusal->status == BERTH_ERROR_OUT_OF_MEMORY)
+        return fail_driver(CUDA_ERROR_OUT_OF_MEMORY, "creating the default stream");
+    return fail(
+        BERTH_ERROR_QUOTA_EXCEEDED,
+        "GPU %d cannot be opened: %s of overhead is over the quota of %s. The quota counts "
+        "the context, which takes its full size at first even when lean: raise the quota, or "
+        "set overhead=none to bound this handle's own memory alone",
+        refusal->ordinal, SIZE_TEXT(refusal->overhead + refusal->requested),
+        SIZE_TEXT(refusal->quota));
+}
+
 berth_status fail_refused(enum refused what, const berth_refusal *refusal)
 {
-    static const char *const purposes[] = {
-        [REFUSED_BLOCK] = "",
-        [REFUSED_STREAM] = " for a stream",
-        [REFUSED_CONTEXT] = " to open the device",
-    };
+    last_refusal = *refusal;
+    if (what == REFUSED_CONTEXT)
+        return fail_to_open(refusal);
+
     char reason[64] = "the GPU is out of memory";
     if (refusal->status == BERTH_ERROR_QUOTA_EXCEEDED)
         snprintf(reason, sizeof reason, "over the quota of %s", SIZE_TEXT(refusal->quota));
-
-    last_refusal = *refusal;
-    return fail((berth_status)refusal->status,
+    return fail(refusal->status,
                 "GPU %d cannot give %s%s: %s, with %s of %soverhead and %s held (%s in use); at "
                 "most %s is available. %s",
-                refusal->ordinal, SIZE_TEXT(refusal->requested), purposes[what], reason,
-                SIZE_TEXT(refusal->overhead),
+                refusal->ordinal, SIZE_TEXT(refusal->requested),
+                what == REFUSED_STREAM ? " for a stream" : "", reason, SIZE_TEXT(refusal->overhead),
                 refusal->flags & BERTH_USAGE_OVERHEAD_ESTIMATED ? "estimated " : "",
                 SIZE_TEXT(refusal->held), SIZE_TEXT(refusal->in_use), SIZE_TEXT(refusal->available),
-                remedy(what, refusal));
+                remedy(refusal));
+}
+
+void failure_save(struct failure *failure)
+{
+    snprintf(failure->message, sizeof failure->message, "%s", berth_last_error());
+    failure->refusal = last_refusal;
+}
+
+void failure_restore(const struct failure *failure)
+{
+    set_last_error("%s", failure->message);
+    last_refusal = failure->refusal;
 }
 
 berth_status berth_last_refusal(berth_refusal *out, size_t out_size)

@@ -1,20 +1,14 @@
 #include "base/host.h"
 #include "device/device.h"
 #include "device/refusal.h"
-#include "quota/overhead.h"
 
 berth_status stream_start(berth_stream *stream, unsigned flags, berth_refusal *refusal)
 {
     struct allocator *allocator = &stream->device->allocator;
-    if (!allocator_admit_overhead(allocator, STREAM_COST)) {
-        *refusal = allocator_refusal(allocator, BERTH_ERROR_QUOTA_EXCEEDED, STREAM_COST);
-        return BERTH_ERROR_QUOTA_EXCEEDED;
-    }
     struct timeline *timeline = NULL;
-    berth_status status = timeline_create_stream(allocator->context, flags, &timeline);
-    if (status != BERTH_OK)
+    berth_status status = allocator_create_stream(allocator, flags, &timeline, refusal);
+    if (!timeline)
         return status;
-    account_measure(&allocator->account);
 
     stream->handle = timeline->handle;
     status = roster_pin(&allocator->roster, timeline, &stream->cache);
@@ -118,6 +112,10 @@ berth_status berth_stream_wrap(berth_device *device, void *cu_stream, berth_stre
 
 berth_status berth_stream_locate(void *cu_stream, int *ordinal, void **cu_context)
 {
+    if (ordinal)
+        *ordinal = -1;
+    if (cu_context)
+        *cu_context = NULL;
     berth_status status = driver_start();
     if (status != BERTH_OK)
         return status;
@@ -163,6 +161,8 @@ berth_status berth_stream_synchronize(berth_stream *stream)
     struct guard guard;
     CUresult result = guard_enter(&guard, device_context(stream->device));
     if (result == CUDA_SUCCESS) {
+        if (stream->cache)
+            timeline_poll(stream->cache->timeline);
         result = native_check(stream->handle);
         if (result == CUDA_SUCCESS)
             result = cu.StreamSynchronize(stream->handle);

@@ -11,8 +11,9 @@ berth_status berth_device_usage(berth_device *device, berth_usage *out, size_t o
         return status;
     account_measure(&device->allocator.account);
     berth_usage usage = allocator_usage(&device->allocator);
+    status = driver_status(device->allocator.trouble, "reading the usage");
     allocator_leave(&device->allocator, &guard);
-    return export_struct(&usage, sizeof usage, out, out_size);
+    return status == BERTH_OK ? export_struct(&usage, sizeof usage, out, out_size) : status;
 }
 
 berth_status berth_device_counters(berth_device *device, berth_counters *out, size_t out_size)

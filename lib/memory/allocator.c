@@ -3,6 +3,7 @@
 #include "memory/policy.h"
 #include "memory/reclaim.h"
 #include "memory/survey.h"
+#include "quota/overhead.h"
 
 void allocator_init(struct allocator *allocator, struct gpu *gpu, const berth_options *options)
 {
@@ -54,6 +55,7 @@ struct leaks allocator_destroy(struct allocator *allocator)
 berth_status allocator_enter(struct allocator *allocator, struct guard *guard, const char *doing)
 {
     pthread_mutex_lock(&allocator->account.gpu->growth);
+    allocator->trouble = CUDA_SUCCESS;
     CUresult result = guard_enter(guard, allocator->context);
     if (result != CUDA_SUCCESS)
         pthread_mutex_unlock(&allocator->account.gpu->growth);
@@ -73,13 +75,17 @@ berth_usage allocator_usage(struct allocator *allocator)
     berth_usage usage = account_usage(&allocator->account);
     usage.in_use = survey.in_use;
     usage.available = survey_available(allocator, &survey);
+    usage.flags |= survey.sees_capture ? BERTH_USAGE_CAPTURING : 0;
     return usage;
 }
 
-berth_refusal allocator_refusal(struct allocator *allocator, berth_status status, uint64_t bytes)
+berth_status allocator_refuse(struct allocator *allocator, berth_status status, uint64_t bytes,
+                              berth_refusal *refusal)
 {
     berth_usage usage = allocator_usage(allocator);
-    return (berth_refusal){
+    if (allocator->trouble != CUDA_SUCCESS)
+        return fail_driver(allocator->trouble, "reclaiming memory");
+    *refusal = (berth_refusal){
         .status = (int32_t)status,
         .ordinal = allocator->account.gpu->ordinal,
         .requested = bytes,
@@ -90,16 +96,30 @@ berth_refusal allocator_refusal(struct allocator *allocator, berth_status status
         .available = usage.available,
         .flags = usage.flags,
     };
+    return BERTH_OK;
 }
 
-bool allocator_admit_overhead(struct allocator *allocator, uint64_t bytes)
+berth_status allocator_create_stream(struct allocator *allocator, unsigned flags,
+                                     struct timeline **out, berth_refusal *refusal)
 {
+    *out = NULL;
     account_measure(&allocator->account);
-    uint64_t cost = account_overhead_cost(&allocator->account, bytes);
-    if (reclaim_make_room(allocator, cost))
-        return true;
-    reclaim_settle(allocator);
-    return reclaim_make_room(allocator, cost);
+    uint64_t cost = account_overhead_cost(&allocator->account, STREAM_COST);
+    if (!reclaim_make_room(allocator, cost))
+        reclaim_settle(allocator);
+    if (!reclaim_make_room(allocator, cost))
+        return allocator_refuse(allocator, BERTH_ERROR_QUOTA_EXCEEDED, STREAM_COST, refusal);
+
+    berth_status status = timeline_create_stream(allocator->context, flags, out);
+    if (status == BERTH_OK && !*out) {
+        reclaim_settle(allocator);
+        reclaim_down_to(allocator, 0);
+        status = timeline_create_stream(allocator->context, flags, out);
+    }
+    if (status == BERTH_OK && !*out)
+        return allocator_refuse(allocator, BERTH_ERROR_OUT_OF_MEMORY, STREAM_COST, refusal);
+    account_measure(&allocator->account);
+    return status;
 }
 
 berth_status allocator_trim(struct allocator *allocator, uint64_t keep)
@@ -108,13 +128,14 @@ berth_status allocator_trim(struct allocator *allocator, uint64_t keep)
     berth_status status = allocator_enter(allocator, &guard, "trimming the cache");
     if (status != BERTH_OK)
         return status;
-    CUresult result = reclaim_down_to(allocator, keep);
-    if (result == CUDA_SUCCESS && survey_cached(allocator) > keep) {
+    reclaim_down_to(allocator, keep);
+    if (survey_cached(allocator) > keep) {
         reclaim_settle(allocator);
-        result = reclaim_down_to(allocator, keep);
+        reclaim_down_to(allocator, keep);
     }
+    status = driver_status(allocator->trouble, "trimming the cache");
     allocator_leave(allocator, &guard);
-    return driver_status(result, "trimming the cache");
+    return status;
 }
 
 berth_status allocator_check(struct allocator *allocator)
@@ -140,8 +161,7 @@ berth_status allocator_check(struct allocator *allocator)
 
 bool allocator_sees_capture(struct allocator *allocator)
 {
-    /* The legacy stream answers for every blocking stream. */
-    bool capturing = native_check(CU_STREAM_LEGACY) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    bool capturing = timelines_see_capture(allocator->context);
     FOR_EACH_CACHE (cache, &allocator->roster) {
         lock_acquire(&cache->lock);
         capturing = capturing || cache_is_capturing(cache);

@@ -16,6 +16,7 @@ struct allocator {
     struct roster roster;
     struct store store;
     struct account account;
+    CUresult trouble; /* the first failure of a step of reclaim since allocator_enter() */
 };
 
 struct request {
@@ -45,13 +46,25 @@ struct leaks allocator_destroy(struct allocator *allocator);
 berth_status allocator_enter(struct allocator *allocator, struct guard *guard, const char *doing);
 void allocator_leave(struct allocator *allocator, struct guard *guard);
 
-/* These three go between those two. */
+/* These four go between those two. */
+
+/* Reclaim goes on past a step that failed. But a refusal would then be untrue, so whoever is left
+ * without memory reports `trouble` in its place. */
+static inline void allocator_note(struct allocator *allocator, CUresult result)
+{
+    if (allocator->trouble == CUDA_SUCCESS)
+        allocator->trouble = result;
+}
 
 berth_usage allocator_usage(struct allocator *allocator);
-berth_refusal allocator_refusal(struct allocator *allocator, berth_status status, uint64_t bytes);
 
-/* Whether the quota has room for `bytes` more of overhead, if need be in place of idle memory. */
-bool allocator_admit_overhead(struct allocator *allocator, uint64_t bytes);
+/* Fills in a refusal and returns BERTH_OK, or else reports the trouble. */
+berth_status allocator_refuse(struct allocator *allocator, berth_status status, uint64_t bytes,
+                              berth_refusal *refusal);
+
+/* Creates a stream, if need be in place of idle memory. After a refusal, `out` is NULL. */
+berth_status allocator_create_stream(struct allocator *allocator, unsigned flags,
+                                     struct timeline **out, berth_refusal *refusal);
 
 /* Serves a request that was no hit, or says why not. */
 void allocator_miss(struct allocator *allocator, struct request *request);

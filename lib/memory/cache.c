@@ -14,9 +14,19 @@ void cache_remove_segment(struct cache *cache, struct segment *segment)
     heap_remove_span(&cache->heaps[segment->pool], &segment->span);
 }
 
+static bool has_marked_fence(struct cache *cache)
+{
+    return cache->fence && !timeline_owes(cache->timeline, cache->fence);
+}
+
+bool cache_can_fence(struct cache *cache)
+{
+    return has_marked_fence(cache) || timeline_can_mark(cache->timeline, cache->native_blocks > 0);
+}
+
 uint64_t cache_fence(struct cache *cache)
 {
-    if (!cache->fence || timeline_owes(cache->timeline, cache->fence))
+    if (!has_marked_fence(cache))
         cache->fence = timeline_mark(cache->timeline, cache->native_blocks > 0);
     return cache->fence;
 }

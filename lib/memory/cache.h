@@ -60,6 +60,9 @@ static inline bool cache_segment_is_idle(const struct cache *cache, const struct
 /* A ticket that covers all holes, marked if the stream can be touched. */
 uint64_t cache_fence(struct cache *cache);
 
+/* Whether that ticket would be marked. */
+bool cache_can_fence(struct cache *cache);
+
 bool cache_is_capturing(struct cache *cache);
 
 /* Bytes in blocks that are handed out. */

@@ -13,6 +13,8 @@ static bool grow(struct allocator *allocator, struct request *request)
     if (allocator->max_cache != UNLIMITED)
         reclaim_down_to(allocator, allocator->max_cache);
     account_measure(&allocator->account);
+    /* Other code may have taken the process past the quota; the cache must not keep it there. */
+    reclaim_bytes(allocator, account_shortfall(&allocator->account, 0));
 
     uint64_t bytes = policy_segment_bytes(allocator, request->bytes);
     return account_shortfall(&allocator->account, bytes) == 0 &&
@@ -68,9 +70,8 @@ static void refuse(struct allocator *allocator, struct request *request)
 {
     uint64_t bytes = round_up(request->bytes, MEMORY_STEP);
     bool over_quota = account_shortfall(&allocator->account, bytes) > 0;
-    request->refusal = allocator_refusal(
-        allocator, over_quota ? BERTH_ERROR_QUOTA_EXCEEDED : BERTH_ERROR_OUT_OF_MEMORY,
-        request->bytes);
+    berth_status status = over_quota ? BERTH_ERROR_QUOTA_EXCEEDED : BERTH_ERROR_OUT_OF_MEMORY;
+    request->status = allocator_refuse(allocator, status, request->bytes, &request->refusal);
 }
 
 /* What one stream can do for itself, without the growth lock. */

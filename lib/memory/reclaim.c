@@ -16,7 +16,7 @@ void reclaim_settle(struct allocator *allocator)
 {
     bool may_drain = !allocator_sees_capture(allocator);
     FOR_EACH_CACHE (cache, &allocator->roster)
-        uses_settle(cache, may_drain);
+        allocator_note(allocator, uses_settle(cache, may_drain));
 }
 
 /* Moves idle segments of a locked cache to `leaving`, until `bytes` is used up. */
@@ -47,8 +47,7 @@ static void readmit(struct allocator *allocator, struct cache *cache, struct seg
 
 /* Unlocks the cache before it calls the driver, which waits for the GPU. That wait is also why
  * nothing here needs an event, or the stream's handle. */
-static CUresult release_and_unlock(struct allocator *allocator, struct cache *cache,
-                                   uint64_t *bytes)
+static void release_and_unlock(struct allocator *allocator, struct cache *cache, uint64_t *bytes)
 {
     struct list leaving;
     list_init(&leaving);
@@ -56,42 +55,38 @@ static CUresult release_and_unlock(struct allocator *allocator, struct cache *ca
     atomic_fetch_add(&cache->pins, 1);
     lock_release(&cache->lock);
 
-    CUresult result = CUDA_SUCCESS;
     LIST_FOR_EACH (segment, segment, &leaving) {
-        if (result == CUDA_SUCCESS)
-            result = segment_destroy(&allocator->store, segment);
+        CUresult result = segment_destroy(&allocator->store, segment);
+        allocator_note(allocator, result);
         if (result != CUDA_SUCCESS)
             readmit(allocator, cache, segment);
     }
     roster_unpin(cache);
-    return result;
 }
 
-static CUresult release(struct allocator *allocator, uint64_t bytes)
+void reclaim_bytes(struct allocator *allocator, uint64_t bytes)
 {
-    CUresult result = CUDA_SUCCESS;
     FOR_EACH_CACHE (cache, &allocator->roster) {
-        if (bytes == 0 || result != CUDA_SUCCESS)
+        if (bytes == 0)
             break;
         lock_acquire(&cache->lock);
         if (cache_is_capturing(cache))
             lock_release(&cache->lock);
         else
-            result = release_and_unlock(allocator, cache, &bytes);
+            release_and_unlock(allocator, cache, &bytes);
     }
-    return result;
 }
 
-CUresult reclaim_down_to(struct allocator *allocator, uint64_t keep)
+void reclaim_down_to(struct allocator *allocator, uint64_t keep)
 {
-    return release(allocator, excess(survey_cached(allocator), keep));
+    reclaim_bytes(allocator, excess(survey_cached(allocator), keep));
 }
 
 bool reclaim_make_room(struct allocator *allocator, uint64_t bytes)
 {
     uint64_t shortfall = account_shortfall(&allocator->account, bytes);
     if (shortfall && shortfall <= survey_caches(allocator).idle)
-        release(allocator, shortfall);
+        reclaim_bytes(allocator, shortfall);
     return account_shortfall(&allocator->account, bytes) == 0;
 }
 

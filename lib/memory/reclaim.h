@@ -11,8 +11,11 @@ void reclaim_collect(struct allocator *allocator);
 /* Waits for all pending blocks, and gives them back. */
 void reclaim_settle(struct allocator *allocator);
 
+/* Returns at least this much in idle segments, or all of them. */
+void reclaim_bytes(struct allocator *allocator, uint64_t bytes);
+
 /* Returns idle segments until at most `keep` bytes are cached, or none is left. */
-CUresult reclaim_down_to(struct allocator *allocator, uint64_t keep);
+void reclaim_down_to(struct allocator *allocator, uint64_t keep);
 
 /* Returns idle segments until the quota has room for `bytes`; none, if all would be too few. */
 bool reclaim_make_room(struct allocator *allocator, uint64_t bytes);

@@ -120,7 +120,7 @@ static bool leads(struct cache *cache, const struct timeline *follower)
 /* A native stream that may still be in use has no fence: only a release or pressure makes one. */
 static bool was_let_go(struct cache *cache)
 {
-    return !timeline_is_held(cache->timeline) &&
+    return !timeline_is_in_use(cache->timeline) &&
            (cache->fence || timeline_has_ended(cache->timeline));
 }
 
@@ -170,14 +170,14 @@ static void lend(struct request *request, struct cache *lender, struct fit fit)
 }
 
 /* Unlocks the cache for as long as it waits. */
-static void drain_fence(struct cache *cache)
+static void drain_fence(struct allocator *allocator, struct cache *cache)
 {
     uint64_t fence = cache_fence(cache);
     if (!timeline_owes(cache->timeline, fence))
         return;
     struct timeline *timeline = timeline_retain(cache->timeline);
     lock_release(&cache->lock);
-    timeline_await(timeline, fence, true);
+    allocator_note(allocator, timeline_await(timeline, fence, true));
     timeline_release(timeline);
     lock_acquire(&cache->lock);
 }
@@ -189,7 +189,7 @@ bool supply_from_loan(struct allocator *allocator, struct request *request, bool
             continue;
         lock_acquire(&cache->lock);
         if (may_drain && search_all_pools(cache, request->bytes).hole)
-            drain_fence(cache);
+            drain_fence(allocator, cache);
         struct fit fit = search_all_pools(cache, request->bytes);
         bool lends = fit.hole && leads(cache, request->cache->timeline);
         if (lends)

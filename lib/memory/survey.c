@@ -17,16 +17,17 @@ static uint64_t widest_gap_in(const struct heap *heap, const struct span *span)
     return widest << span->shift;
 }
 
-static void survey_gaps(const struct cache *cache, struct survey *survey)
+static void survey_gaps(struct cache *cache, struct survey *survey)
 {
-    for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
+    bool can_lend = !survey->sees_capture || cache_can_fence(cache);
+    for (enum pool pool = 0; can_lend && pool < POOL_COUNT; pool++) {
         uint64_t longest = heap_longest_hole(&cache->heaps[pool]);
         survey->widest_gap = larger(survey->widest_gap, longest << pool_shift(pool));
     }
     LIST_FOR_EACH (segment, segment, &cache->segments) {
         if (cache_segment_is_idle(cache, segment)) {
             survey->idle += segment_bytes(segment);
-        } else if (segment->pending) {
+        } else if (segment->pending && !survey->sees_capture) {
             uint64_t gap = widest_gap_in(&cache->heaps[segment->pool], &segment->span);
             survey->widest_gap = larger(survey->widest_gap, gap);
             survey->soon_idle += gap == segment_bytes(segment) ? gap : 0;
@@ -36,25 +37,24 @@ static void survey_gaps(const struct cache *cache, struct survey *survey)
 
 struct survey survey_caches(struct allocator *allocator)
 {
-    struct survey survey = {0};
+    struct survey survey = {.sees_capture = allocator_sees_capture(allocator)};
     FOR_EACH_CACHE (cache, &allocator->roster) {
         lock_acquire(&cache->lock);
         survey.in_use += cache_in_use(cache);
-        if (!cache_is_capturing(cache))
+        if (!survey.sees_capture || !cache_is_capturing(cache))
             survey_gaps(cache, &survey);
         lock_release(&cache->lock);
     }
     return survey;
 }
 
-uint64_t survey_available(const struct allocator *allocator, const struct survey *survey)
+uint64_t survey_available(struct allocator *allocator, const struct survey *survey)
 {
     uint64_t returnable = survey->idle + survey->soon_idle;
     uint64_t room = account_room(&allocator->account, returnable);
     size_t unused = 0;
     size_t total = 0;
-    if (room >= MEMORY_STEP && cu.MemGetInfo(&unused, &total) != CUDA_SUCCESS)
-        unused = 0;
+    allocator_note(allocator, cu.MemGetInfo(&unused, &total));
     room = smaller(room, excess(unused, DRIVER_MARGIN) + returnable);
     return larger(round_down(room, MEMORY_STEP), survey->widest_gap);
 }

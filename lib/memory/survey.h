@@ -5,8 +5,10 @@
 
 #include "memory/allocator.h"
 
-/* Only `in_use` counts the caches of capturing streams, which reclaim cannot reach. */
+/* A capture puts things out of reclaim's reach: its stream's cache, and whatever would need a wait
+ * or an event that cannot be had. Only `in_use` counts those. */
 struct survey {
+    bool sees_capture;
     uint64_t in_use;
     uint64_t idle;       /* in segments with no blocks */
     uint64_t soon_idle;  /* in those whose blocks are all pending */
@@ -16,7 +18,7 @@ struct survey {
 struct survey survey_caches(struct allocator *allocator);
 
 /* The largest request that a miss would serve. */
-uint64_t survey_available(const struct allocator *allocator, const struct survey *survey);
+uint64_t survey_available(struct allocator *allocator, const struct survey *survey);
 
 /* Bytes that are held and not in use. */
 uint64_t survey_cached(struct allocator *allocator);

@@ -34,6 +34,28 @@ static struct use *retire(struct cache *cache, struct use *use)
     return use->another;
 }
 
+static void strengthen(struct use *use, enum use_kind kind)
+{
+    if (kind <= use->kind)
+        return;
+    if (kind == USE_NATIVE)
+        timeline_promise(use->timeline);
+    use->kind = kind;
+}
+
+/* Ends a use of a block that is being freed. */
+static uint64_t take_ticket(const struct use *use, uint64_t bytes)
+{
+    switch (use->kind) {
+    case USE_HELD:
+        return timeline_ticket(use->timeline, bytes);
+    case USE_LOAN:
+        return timeline_mark(use->timeline, false);
+    default:
+        return timeline_end_promise(use->timeline);
+    }
+}
+
 bool uses_add(struct block block, struct timeline *timeline, enum use_kind kind)
 {
     struct cache *cache = block.cache;
@@ -43,7 +65,7 @@ bool uses_add(struct block block, struct timeline *timeline, enum use_kind kind)
     struct use *first = *block.tag & BLOCK_USED ? as_use(map_get(&cache->uses, address)) : NULL;
     for (struct use *use = first; use; use = use->another) {
         if (use->timeline == timeline) {
-            use->kind = kind > use->kind ? kind : use->kind;
+            strengthen(use, kind);
             return true;
         }
     }
@@ -54,7 +76,8 @@ bool uses_add(struct block block, struct timeline *timeline, enum use_kind kind)
     if (!use || !map_put(&cache->uses, address, (uintptr_t)use))
         return false;
     cache->spare_uses = use->next;
-    *use = (struct use){.another = first, .timeline = timeline_retain(timeline), .kind = kind};
+    *use = (struct use){.another = first, .timeline = timeline_retain(timeline), .kind = USE_HELD};
+    strengthen(use, kind);
     *block.tag |= BLOCK_USED;
     return true;
 }
@@ -70,13 +93,10 @@ void uses_defer(struct block block)
     block.segment->pending++;
     *block.tag = (*block.tag & ~(BLOCK_USED | BLOCK_NATIVE)) | BLOCK_PENDING;
 
-    /* A late mark also waits for whatever was queued since. Small blocks can afford that, and share
-     * one event; a large one is worth an event of its own. */
     for (struct use *use = first; use; use = use->another) {
         use->segment = block.segment;
         use->tag = block.tag;
-        use->ticket = use->kind == USE_HELD ? timeline_ticket(use->timeline, bytes > MEDIUM_MOST)
-                                            : timeline_mark(use->timeline, use->kind == USE_NATIVE);
+        use->ticket = take_ticket(use, bytes);
     }
 }
 
@@ -133,19 +153,21 @@ void uses_collect(struct cache *cache)
         sift(cache, detach_pending(cache));
 }
 
-void uses_settle(struct cache *cache, bool may_drain)
+CUresult uses_settle(struct cache *cache, bool may_drain)
 {
     lock_acquire(&cache->lock);
     struct use *list = detach_pending(cache);
     lock_release(&cache->lock);
 
+    CUresult result = CUDA_SUCCESS;
     for (const struct use *first = list; first; first = first->next)
-        for (const struct use *use = first; use; use = use->another)
-            timeline_await(use->timeline, use->ticket, may_drain);
+        for (const struct use *use = first; use && result == CUDA_SUCCESS; use = use->another)
+            result = timeline_await(use->timeline, use->ticket, may_drain);
 
     lock_acquire(&cache->lock);
     sift(cache, list);
     lock_release(&cache->lock);
+    return result;
 }
 
 static void retire_all(struct cache *cache, struct use *use)
@@ -156,8 +178,13 @@ static void retire_all(struct cache *cache, struct use *use)
 
 void uses_destroy(struct cache *cache)
 {
-    for (size_t slot = 0; slot < cache->uses.capacity; slot++)
-        retire_all(cache, as_use(cache->uses.entries[slot].value));
+    for (size_t slot = 0; slot < cache->uses.capacity; slot++) {
+        for (struct use *use = as_use(cache->uses.entries[slot].value); use;) {
+            if (use->kind == USE_NATIVE)
+                timeline_break_promise(use->timeline);
+            use = retire(cache, use);
+        }
+    }
     map_clear(&cache->uses);
     while (cache->pending) {
         struct use *first = cache->pending;

@@ -23,7 +23,7 @@ void uses_collect(struct cache *cache);
 
 /* Waits for the blocks that are pending now, and gives them back. See timeline_await() for
  * `may_drain`. Needs the growth lock, and takes the cache's. */
-void uses_settle(struct cache *cache, bool may_drain);
+CUresult uses_settle(struct cache *cache, bool may_drain);
 
 void uses_destroy(struct cache *cache);
 

@@ -1,6 +1,6 @@
 #include "player.h"
 
-#include "base/size.h"
+#include "base/options.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -103,8 +103,7 @@ static struct outcome play_at(const struct script *script, int ordinal, berth_op
     return status == BERTH_OK ? play(script, ordinal, options) : (struct outcome){.status = status};
 }
 
-struct outcome play_at_smallest_quota(const struct script *script, int ordinal,
-                                      berth_options *options)
+static struct outcome search(const struct script *script, int ordinal, berth_options *options)
 {
     berth_options_set(options, "quota", "none");
     struct outcome best = play(script, ordinal, options);
@@ -133,4 +132,15 @@ struct outcome play_at_smallest_quota(const struct script *script, int ordinal,
         }
     }
     return best;
+}
+
+struct outcome play_at_smallest_quota(const struct script *script, int ordinal,
+                                      berth_options *options)
+{
+    berth_options untraced = *options;
+    berth_options_set(&untraced, "trace", "none");
+    struct outcome best = search(script, ordinal, &untraced);
+    return best.status == BERTH_OK && options->trace[0]
+               ? play_at(script, ordinal, options, best.usage.quota)
+               : best;
 }

@@ -36,6 +36,7 @@
     CALL(EventRecord, 2000, )                                                                      \
     CALL(EventSynchronize, 2000, )                                                                 \
     CALL(GetErrorName, 6000, )                                                                     \
+    CALL(GetErrorString, 6000, )                                                                   \
     CALL(GetProcAddress, 12000, _v2)                                                               \
     CALL(GraphDestroy, 10000, )                                                                    \
     CALL(Init, 2000, )                                                                             \

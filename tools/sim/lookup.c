@@ -74,7 +74,7 @@ CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64
     return CUDA_SUCCESS;
 }
 
-CUresult cuGetErrorName(CUresult result, const char **name)
+static CUresult find_name(CUresult result, const char **name)
 {
 #define ERROR(name)                                                                                \
     {                                                                                              \
@@ -112,11 +112,23 @@ CUresult cuGetErrorName(CUresult result, const char **name)
         ERROR(UNSUPPORTED_LIMIT),
     };
 #undef ERROR
-    TRY((CUresult)call_count(CALL_GetErrorName));
     REQUIRE(name);
     *name = NULL;
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (names[i].result == result)
             *name = names[i].name;
     return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorName(CUresult result, const char **name)
+{
+    TRY((CUresult)call_count(CALL_GetErrorName));
+    return find_name(result, name);
+}
+
+/* The name serves as the description. */
+CUresult cuGetErrorString(CUresult result, const char **description)
+{
+    TRY((CUresult)call_count(CALL_GetErrorString));
+    return find_name(result, description);
 }
