@@ -3,7 +3,7 @@ sources = files(
   'base/fork.c', 'base/host.c', 'base/lock.c', 'base/log.c', 'base/map.c', 'base/options.c',
   'base/options_text.c', 'base/size.c', 'base/status.c', 'base/trace.c',
 
-  'heap/check.c', 'heap/heap.c', 'heap/span.c',
+  'heap/check.c', 'heap/heap.c', 'heap/shelf.c', 'heap/span.c',
 
   'driver/driver.c', 'driver/library.c', 'driver/nvml.c',
 
@@ -12,9 +12,9 @@ sources = files(
   'context/context.c', 'context/guard.c', 'context/native.c', 'context/roll.c',
   'context/timeline.c',
 
-  'memory/allocator.c', 'memory/block.c', 'memory/cache.c', 'memory/miss.c', 'memory/policy.c',
-  'memory/reclaim.c', 'memory/roster.c', 'memory/segment.c', 'memory/supply.c', 'memory/survey.c',
-  'memory/table.c', 'memory/uses.c',
+  'memory/allocator.c', 'memory/block.c', 'memory/cache.c', 'memory/hit.c', 'memory/miss.c',
+  'memory/pending.c', 'memory/policy.c', 'memory/reclaim.c', 'memory/roster.c', 'memory/segment.c',
+  'memory/supply.c', 'memory/survey.c', 'memory/table.c', 'memory/uses.c',
 
   'device/allocate.c', 'device/device.c', 'device/event.c', 'device/free.c', 'device/listing.c',
   'device/open.c', 'device/pressure.c', 'device/refusal.c', 'device/registry.c', 'device/stream.c',

@@ -1,6 +1,6 @@
 /* The containers that know nothing of CUDA: the heap and the map. */
 #include "base/map.h"
-#include "heap/heap.h"
+#include "heap/shelf.h"
 #include "support/harness.h"
 
 #include <string.h>
@@ -120,6 +120,53 @@ TEST(random_use_agrees_with_a_plain_bitmap)
         }
         assert_int_equal(heap_longest_hole(&heap), longest_run_of_zeros(taken));
         assert_null(problem());
+    }
+}
+
+TEST(a_shelved_block_is_taken_down_whole_or_merged_when_the_shelves_are_cleared)
+{
+    set_up(30);
+    heap.longest_shelved = 10;
+    uint64_t shorter = take(10);
+    uint64_t longer = take(11);
+    assert_false(shelf_put(&heap, &span, span_block_at(&span, longer)));
+    assert_true(shelf_put(&heap, &span, span_block_at(&span, shorter)));
+    assert_int_equal(heap.taken, 11);
+    assert_int_equal(shelf_take(&heap, 9, 0), 0);
+    assert_int_equal(shelf_take(&heap, 10, 0), shorter);
+
+    assert_true(shelf_put(&heap, &span, span_block_at(&span, shorter)));
+    give(longer);
+    assert_int_equal(heap_longest_hole(&heap), 20);
+    shelf_clear(&heap);
+    assert_true(heap_span_is_idle(&heap, &span));
+    assert_null(problem());
+}
+
+TEST(shelves_and_holes_together_stay_within_the_records_that_were_booked)
+{
+    const uint64_t granules = 254; /* all that the first capacity allows */
+    set_up(granules);
+    heap.longest_shelved = 1;
+    for (uint64_t i = 0; i < granules; i++)
+        heap_take(&heap, heap_find(&heap, 1), 1, 0);
+    for (uint64_t i = 0; i < granules; i++)
+        if (!shelf_put(&heap, &span, &span.tags[i]))
+            heap_give(&heap, &span, &span.tags[i]);
+    assert_true(heap.shelf_load > 0);
+    assert_int_equal(heap.headroom + 2 * heap.shelf_load / (1 + SHELF_TOLL) + 2, heap.capacity);
+    shelf_clear(&heap);
+    assert_null(problem());
+}
+
+TEST(rounding_wastes_at_most_a_sixteenth_and_meets_a_shelf)
+{
+    for (uint32_t length = 1; length <= HEAP_LONGEST_SHELVED; length++) {
+        uint32_t rounded = shelf_round_up(length);
+        assert_in_range(rounded, length, length + length / 16);
+        assert_int_equal(shelf_round_up(rounded), rounded);
+        assert_true(heap_bin_of(rounded - 1) < heap_bin_of(rounded));
+        assert_true(heap_bin_of(rounded) < HEAP_SHELVES);
     }
 }
 

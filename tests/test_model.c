@@ -256,7 +256,7 @@ static void check_figures(void)
     uint64_t rounding = 0;
     for (const struct block *block = model.blocks; block < model.blocks + MOST_BLOCKS; block++) {
         live += block->address ? block->bytes : 0;
-        rounding += block->address ? 16 * KIB : 0;
+        rounding += block->address ? 64 * KIB : 0;
     }
     OK(berth_device_check(model.device));
     berth_usage usage = usage_of(model.device);

@@ -14,6 +14,9 @@
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 #define HIDDEN __attribute__((visibility("hidden")))
 
+/* Hides where a pointer came from. GCC would otherwise multiply out its index at every use. */
+#define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 

@@ -36,6 +36,12 @@ static bool is_another_threads(const struct timeline *timeline)
            (native_query_id(CU_STREAM_PER_THREAD, &id) != CUDA_SUCCESS || id != timeline->id);
 }
 
+/* With all marks in use the newest moves forward, and the older ones still make progress. */
+static struct mark *next_mark(struct timeline *timeline)
+{
+    return &timeline->marks[smaller(timeline->mark_count, TIMELINE_MARKS - 1)];
+}
+
 static bool record_mark(struct timeline *timeline)
 {
     /* No handle names another thread's default stream, but the legacy stream waits for it. */
@@ -43,9 +49,7 @@ static bool record_mark(struct timeline *timeline)
     if (native_check(handle) != CUDA_SUCCESS)
         return false;
 
-    /* With all marks in use the newest moves forward, and the older ones still make progress. */
-    unsigned slot = (unsigned)smaller(timeline->mark_count, TIMELINE_MARKS - 1);
-    struct mark *mark = &timeline->marks[slot];
+    struct mark *mark = next_mark(timeline);
     if (!mark->event && cu.EventCreate(&mark->event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
         mark->event = NULL;
         return false;
@@ -53,15 +57,20 @@ static bool record_mark(struct timeline *timeline)
     if (cu.EventRecord(mark->event, handle) != CUDA_SUCCESS)
         return false;
     mark->ticket = ++timeline->closed;
-    timeline->mark_count = slot + 1;
+    timeline->mark_count += timeline->mark_count < TIMELINE_MARKS;
     timeline->unmarked_bytes = 0;
     return true;
 }
 
 static bool try_to_mark(struct timeline *timeline, bool vouched)
 {
+    if (!may_touch(timeline, vouched))
+        return false;
+    /* Only a token, or making an event, needs the context to be current. */
+    if (!native_is_token(timeline->handle) && next_mark(timeline)->event)
+        return context_is_alive(timeline->context) && record_mark(timeline);
     struct guard guard;
-    if (!may_touch(timeline, vouched) || guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
+    if (guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
         return false;
     bool marked = record_mark(timeline);
     guard_leave(&guard);
@@ -123,6 +132,17 @@ static void advance(struct timeline *timeline, uint64_t ticket)
     }
 }
 
+/* Newest first: one yes, which is the slow answer, then speaks for all. Needs a guard. */
+static void query_marks(struct timeline *timeline)
+{
+    for (unsigned i = timeline->mark_count; i-- > 0;) {
+        if (cu.EventQuery(timeline->marks[i].event) == CUDA_SUCCESS) {
+            advance(timeline, timeline->marks[i].ticket);
+            return;
+        }
+    }
+}
+
 static void destroy_stream(struct timeline *timeline)
 {
     struct guard guard;
@@ -145,7 +165,8 @@ void timeline_let_go(struct timeline *timeline)
 {
     lock_acquire(&timeline->lock);
     if (timeline->holders == 1) {
-        timeline->farewell = try_to_mark(timeline, false) ? timeline->closed : 0;
+        uint64_t ticket = issue_ticket(timeline);
+        timeline->farewell = try_to_mark(timeline, false) ? ticket : 0;
         if (timeline->owned)
             destroy_stream(timeline);
     }
@@ -236,22 +257,18 @@ bool timeline_owes(struct timeline *timeline, uint64_t ticket)
     return owed;
 }
 
-void timeline_poll(struct timeline *timeline)
+uint64_t timeline_poll(struct timeline *timeline)
 {
     struct guard guard;
-    if (guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
-        return;
     lock_acquire(&timeline->lock);
-    mark_if_owed(timeline, timeline->wanted);
-    /* Newest first: one yes, which is the slow answer, then speaks for all. */
-    for (unsigned i = timeline->mark_count; i-- > 0;) {
-        if (cu.EventQuery(timeline->marks[i].event) == CUDA_SUCCESS) {
-            advance(timeline, timeline->marks[i].ticket);
-            break;
-        }
+    if (!timeline_has_reached(timeline, timeline->wanted) &&
+        guard_enter(&guard, timeline->context) == CUDA_SUCCESS) {
+        mark_if_owed(timeline, timeline->wanted);
+        query_marks(timeline);
+        guard_leave(&guard);
     }
     lock_release(&timeline->lock);
-    guard_leave(&guard);
+    return atomic_load_explicit(&timeline->reached, memory_order_acquire);
 }
 
 bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct timeline *follower)

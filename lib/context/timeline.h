@@ -70,9 +70,14 @@ static inline struct timeline *timeline_retain(struct timeline *timeline)
     return timeline;
 }
 
+static inline void timeline_release_many(struct timeline *timeline, unsigned references)
+{
+    atomic_fetch_sub_explicit(&timeline->references, references, memory_order_release);
+}
+
 static inline void timeline_release(struct timeline *timeline)
 {
-    atomic_fetch_sub_explicit(&timeline->references, 1, memory_order_release);
+    timeline_release_many(timeline, 1);
 }
 
 void timeline_hold(struct timeline *timeline);
@@ -111,8 +116,8 @@ static inline bool timeline_has_reached(struct timeline *timeline, uint64_t tick
 
 bool timeline_owes(struct timeline *timeline, uint64_t ticket);
 
-/* Marks what is owed, and learns what has been reached. Never waits. */
-void timeline_poll(struct timeline *timeline);
+/* Marks what is owed, and returns the latest ticket that has been reached. Never waits. */
+uint64_t timeline_poll(struct timeline *timeline);
 
 /* Makes `follower`, which the calling thread is using, wait for a ticket on the GPU. */
 bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct timeline *follower);

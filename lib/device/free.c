@@ -45,7 +45,7 @@ static OUT_OF_LINE berth_status free_block(berth_device *device, berth_ptr ptr)
 berth_status berth_free(berth_device *device, berth_ptr ptr)
 {
     if (likely(device && !is_forked() && !device->trace &&
-               block_free_plain(&device->allocator, ptr)))
+               block_try_to_free(&device->allocator, ptr)))
         return BERTH_OK;
     return free_block(device, ptr);
 }

@@ -77,6 +77,8 @@ const char *heap_check(const struct heap *heap, const struct heap_census *census
     }
     if (listed != census->holes)
         return "the bins do not list the holes of the spans";
+    if (heap->used && heap->used >= heap->capacity)
+        return "more holes were used than there is room for";
     if (heap->taken != census->taken)
         return "the count of taken granules is wrong";
     if (heap->capacity && heap->headroom + census->blocks + census->spans + 1 != heap->capacity)

@@ -13,6 +13,8 @@ enum {
     HEAP_STEP_BITS = 5,
     HEAP_BINS = (29 - HEAP_STEP_BITS) << HEAP_STEP_BITS, /* for lengths up to TAG_LENGTH */
     HEAP_WORDS = HEAP_BINS / 64 + 1,                     /* one to spare, for "past the last bin" */
+    HEAP_LONGEST_SHELVED = 1 << 10,
+    HEAP_SHELVES = ((11 - HEAP_STEP_BITS) << HEAP_STEP_BITS) + 1, /* up to that length's bin */
 };
 
 /* Hole 0 stands for none. It has no length, and absorbs the writes that would need a branch. */
@@ -31,11 +33,15 @@ struct heap {
     uint32_t used;     /* holes above this number never were */
     uint32_t capacity; /* of `holes` */
     /* There are never more holes than blocks plus spans. Each of those books a hole when it is
-     * made, so that giving back cannot fail. This many are not booked. */
+     * made, so that giving back cannot fail; a shelved block books one more. This many are not
+     * booked. */
     uint32_t headroom;
-    uint64_t taken;             /* granules in blocks */
+    uint32_t longest_shelved; /* 0 for a heap without shelves; see shelf.h */
+    uint32_t shelf_load;
+    uint64_t taken;             /* granules in blocks that are not shelved */
     uint64_t summary;           /* a bit for each word that is not zero */
     uint64_t words[HEAP_WORDS]; /* a bit for each bin that is not empty */
+    uint32_t shelves[HEAP_SHELVES];
     uint32_t bins[HEAP_BINS];
 };
 
@@ -54,8 +60,8 @@ uint32_t heap_search(const struct heap *heap, uint32_t length);
 
 uint32_t heap_longest_hole(const struct heap *heap);
 
-/* The checker: add each span to a zeroed census, then hold the heap against it. Both return NULL,
- * or what is wrong. */
+/* The checker, for a heap whose shelves are clear: add each span to a zeroed census, then hold the
+ * heap against it. Both return NULL, or what is wrong. */
 struct heap_census {
     uint64_t spans;
     uint64_t blocks;
@@ -80,7 +86,8 @@ static inline bool heap_span_is_idle(const struct heap *heap, const struct span 
 /* Lengths below 64 have a bin each. */
 static ALWAYS_INLINE uint32_t heap_bin_of(uint32_t length)
 {
-    uint32_t dropped = 31 - HEAP_STEP_BITS - (uint32_t)__builtin_clz(length | 1 << HEAP_STEP_BITS);
+    uint32_t dropped =
+        (31 ^ (uint32_t)__builtin_clz(length | 1 << HEAP_STEP_BITS)) - HEAP_STEP_BITS;
     return (dropped << HEAP_STEP_BITS) + (length >> dropped);
 }
 

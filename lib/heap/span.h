@@ -16,7 +16,8 @@
 #include "base/compiler.h"
 
 #define TAG_BLOCK (UINT32_C(1) << 31)
-#define TAG_MARK(n) (UINT32_C(1) << (28 + (n))) /* three bits for the heap's user */
+#define TAG_FREED (UINT32_C(1) << 30) /* a block that its user gave up, and is no hole yet */
+#define TAG_MARK(n) (UINT32_C(1) << (28 + (n))) /* two bits for the heap's user */
 #define TAG_LENGTH (TAG_MARK(0) - 1)
 
 struct span {

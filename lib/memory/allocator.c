@@ -14,19 +14,18 @@ void allocator_init(struct allocator *allocator, struct gpu *gpu, const berth_op
     policy_update(allocator);
 }
 
-static void note_leaks(const struct cache *cache, const struct segment *segment,
-                       struct leaks *leaks)
+static void note_leaks(const struct segment *segment, struct leaks *leaks)
 {
     const struct span *span = &segment->span;
     for (uint32_t first = 0; first < span->granules;) {
         uint32_t tag = span->tags[first];
-        if ((tag & TAG_BLOCK) && !(tag & BLOCK_PENDING)) {
+        if ((tag & TAG_BLOCK) && !(tag & TAG_FREED)) {
             if (leaks->blocks < COUNT_OF(leaks->first))
                 leaks->first[leaks->blocks] = span->base + ((uint64_t)first << span->shift);
             leaks->blocks++;
             leaks->bytes += span_block_bytes(span, tag);
         }
-        first += heap_length_of(&cache->heaps[segment->pool], tag);
+        first += heap_length_of(segment->heap, tag);
     }
 }
 
@@ -38,7 +37,7 @@ struct leaks allocator_destroy(struct allocator *allocator)
     struct leaks leaks = {0};
     FOR_EACH_CACHE (cache, &allocator->roster) {
         LIST_FOR_EACH (segment, segment, &cache->segments) {
-            note_leaks(cache, segment, &leaks);
+            note_leaks(segment, &leaks);
             if (alive && segment_destroy(&allocator->store, segment) == CUDA_SUCCESS)
                 continue;
             leaks.unreturned += alive ? segment_bytes(segment) : 0;
@@ -144,7 +143,7 @@ berth_status allocator_check(struct allocator *allocator)
     uint64_t held = 0;
     pthread_mutex_lock(&allocator->account.gpu->growth);
     FOR_EACH_CACHE (cache, &allocator->roster) {
-        lock_acquire(&cache->lock);
+        cache_lock_merged(cache);
         if (!problem)
             problem = cache_check(cache, &held);
         LIST_FOR_EACH (segment, segment, &cache->segments)

@@ -2,21 +2,16 @@
 
 #include "memory/uses.h"
 
-static bool lock_segment(struct allocator *allocator, berth_ptr address, struct block *block)
-{
-    struct table *table = &allocator->store.table;
-    return block_lock_in(table_find(table, address), address, block) ||
-           block_lock_in(table_find(table, address - MEMORY_STEP), address, block);
-}
-
 enum standing block_classify(struct allocator *allocator, berth_ptr address)
 {
     struct block block;
-    if (!lock_segment(allocator, address, &block))
+    struct table *table = &allocator->store.table;
+    if (!block_lock_in(table_find(table, address), address, &block) &&
+        !block_lock_in(table_find(table, address - MEMORY_STEP), address, &block))
         return ADDRESS_FOREIGN;
     const uint32_t *tag = span_block_around(&block.segment->span, address);
     enum standing standing = ADDRESS_FREED;
-    if (tag && !(*tag & BLOCK_PENDING))
+    if (tag && !(*tag & TAG_FREED))
         standing = block.tag ? ADDRESS_BLOCK : ADDRESS_INTERIOR;
     lock_release(&block.cache->lock);
     return standing;
@@ -24,24 +19,20 @@ enum standing block_classify(struct allocator *allocator, berth_ptr address)
 
 bool block_lock(struct allocator *allocator, berth_ptr address, struct block *block)
 {
-    if (!lock_segment(allocator, address, block))
-        return false;
-    if (block->tag && !(*block->tag & BLOCK_PENDING))
-        return true;
-    lock_release(&block->cache->lock);
-    return false;
+    struct table *table = &allocator->store.table;
+    return block_lock_live_in(table_find(table, address), address, block) ||
+           block_lock_live_in(table_find(table, address - MEMORY_STEP), address, block);
 }
 
-void block_free_and_unlock(struct block block)
+void block_finish_free(struct cache *cache, struct segment *segment, uint32_t *tag)
 {
-    block_end_life(block);
-    if (*block.tag & BLOCK_USED)
-        uses_defer(block);
-    else
-        cache_give(block);
-
     /* Only its own thread can name a per-thread stream, so its fence cannot be left for later. */
-    if (block.cache->per_thread)
-        cache_fence(block.cache);
-    lock_release(&block.cache->lock);
+    if (unlikely(cache->per_thread))
+        cache_fence(cache);
+    if (unlikely(*tag & BLOCK_USED)) {
+        uses_defer_and_unlock((struct block){cache, segment, tag});
+        return;
+    }
+    heap_give(segment->heap, &segment->span, tag);
+    lock_release(&cache->lock);
 }

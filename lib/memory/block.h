@@ -23,27 +23,41 @@ static ALWAYS_INLINE bool block_lock_in(struct segment *segment, berth_ptr addre
     return false;
 }
 
-/* Begins every free: the cache's stream may have used the block until now. */
-static ALWAYS_INLINE void block_end_life(struct block block)
+/* Frees a live block that is more than a block to shelve. */
+void block_finish_free(struct cache *cache, struct segment *segment, uint32_t *tag);
+
+static ALWAYS_INLINE void block_free_and_unlock(struct block block)
 {
-    block.cache->native_blocks -= (*block.tag & BLOCK_NATIVE) != 0;
-    block.cache->fence = 0;
+    struct cache *cache = block.cache;
+    cache->native_blocks -= (*block.tag & BLOCK_NATIVE) != 0;
+    cache->fence = 0; /* its stream may have used the block until now */
+    if (!(*block.tag & BLOCK_USED) && !cache->per_thread &&
+        shelf_put(block.segment->heap, &block.segment->span, block.tag))
+        lock_release(&cache->lock);
+    else
+        block_finish_free(cache, block.segment, block.tag);
 }
 
-/* The fast path of a free, with no driver call. False, with nothing changed, if more is needed. */
-static ALWAYS_INLINE bool block_free_plain(struct allocator *allocator, berth_ptr address)
+/* Locks the cache of the live block that starts at an address of this segment. */
+static ALWAYS_INLINE bool block_lock_live_in(struct segment *segment, berth_ptr address,
+                                             struct block *block)
+{
+    if (unlikely(!block_lock_in(segment, address, block)))
+        return false;
+    if (likely(block->tag && !(*block->tag & TAG_FREED)))
+        return true;
+    lock_release(&block->cache->lock);
+    return false;
+}
+
+/* The fast path of a free. False, with nothing changed, where block_lock() has to look further. */
+static ALWAYS_INLINE bool block_try_to_free(struct allocator *allocator, berth_ptr address)
 {
     struct block block;
-    if (unlikely(!block_lock_in(table_find(&allocator->store.table, address), address, &block)))
+    if (unlikely(
+            !block_lock_live_in(table_find(&allocator->store.table, address), address, &block)))
         return false;
-    if (unlikely(!block.tag) ||
-        unlikely((*block.tag & (BLOCK_USED | BLOCK_PENDING)) || block.cache->per_thread)) {
-        lock_release(&block.cache->lock);
-        return false;
-    }
-    block_end_life(block);
-    cache_give(block);
-    lock_release(&block.cache->lock);
+    block_free_and_unlock(block);
     return true;
 }
 
@@ -59,7 +73,5 @@ enum standing block_classify(struct allocator *allocator, berth_ptr address);
 
 /* Locks the cache of the live block that starts at an address. False if there is none. */
 bool block_lock(struct allocator *allocator, berth_ptr address, struct block *block);
-
-void block_free_and_unlock(struct block block);
 
 #endif

@@ -1,17 +1,37 @@
 #include "memory/cache.h"
 
+_Static_assert(SMALL_MOST == HEAP_LONGEST_SHELVED * 256, "every small block has a shelf");
+
+void cache_lock_merged(struct cache *cache)
+{
+    lock_acquire(&cache->lock);
+    shelf_clear(&cache->heaps[POOL_SMALL]);
+}
+
+berth_ptr cache_take(struct cache *cache, enum pool pool, uint32_t hole, uint64_t bytes,
+                     bool native)
+{
+    struct heap *heap = &cache->heaps[pool];
+    uint32_t length = (uint32_t)pool_length(pool, bytes);
+    if (length <= heap->longest_shelved)
+        length = (uint32_t)smaller(shelf_round_up(length), heap->holes[hole].length);
+    cache->native_blocks += native;
+    return heap_take(heap, hole, length, native ? BLOCK_NATIVE : 0);
+}
+
 void cache_add_segment(struct cache *cache, struct segment *segment)
 {
-    heap_add_span(&cache->heaps[segment->pool], &segment->span);
+    segment->heap = &cache->heaps[segment->pool];
+    heap_add_span(segment->heap, &segment->span);
     list_append(&cache->segments, &segment->link);
     atomic_store_explicit(&segment->owner, cache, memory_order_release);
 }
 
-void cache_remove_segment(struct cache *cache, struct segment *segment)
+void cache_remove_segment(struct segment *segment)
 {
     atomic_store_explicit(&segment->owner, NULL, memory_order_relaxed);
     list_remove(&segment->link);
-    heap_remove_span(&cache->heaps[segment->pool], &segment->span);
+    heap_remove_span(segment->heap, &segment->span);
 }
 
 static bool has_marked_fence(struct cache *cache)
@@ -54,7 +74,6 @@ static const char *check_marks(const struct cache *cache, const struct segment *
                                struct tally *tally)
 {
     const struct span *span = &segment->span;
-    uint32_t pending = 0;
     for (uint32_t first = 0; first < span->granules;) {
         uint32_t tag = span->tags[first];
         uint32_t marks = tag & TAG_BLOCK ? tag : 0;
@@ -63,13 +82,10 @@ static const char *check_marks(const struct cache *cache, const struct segment *
             return "a block has lost its uses";
         tally->native_blocks += (marks & BLOCK_NATIVE) != 0;
         tally->used_blocks += (marks & BLOCK_USED) != 0;
-        if (marks & BLOCK_PENDING) {
-            tally->pending_bytes += span_block_bytes(span, tag);
-            pending++;
-        }
-        first += heap_length_of(&cache->heaps[segment->pool], tag);
+        tally->pending_bytes += marks & TAG_FREED ? span_block_bytes(span, tag) : 0;
+        first += heap_length_of(segment->heap, tag);
     }
-    return pending == segment->pending ? NULL : "a segment miscounts its pending blocks";
+    return NULL;
 }
 
 const char *cache_check(struct cache *cache, uint64_t *held)
@@ -77,10 +93,10 @@ const char *cache_check(struct cache *cache, uint64_t *held)
     struct heap_census census[POOL_COUNT] = {0};
     struct tally tally = {0};
     LIST_FOR_EACH (segment, segment, &cache->segments) {
-        if (atomic_load(&segment->owner) != cache)
+        if (atomic_load(&segment->owner) != cache || segment->heap != &cache->heaps[segment->pool])
             return "a segment names the wrong owner";
         const char *problem =
-            heap_check_span(&cache->heaps[segment->pool], &segment->span, &census[segment->pool]);
+            heap_check_span(segment->heap, &segment->span, &census[segment->pool]);
         if (!problem)
             problem = check_marks(cache, segment, &tally);
         if (problem)

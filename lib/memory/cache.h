@@ -4,39 +4,40 @@
  * A segment has one owner. It moves whole once it is idle. Before that, a hole in it can be lent:
  * the block stays in this cache, and carries a use by the borrowing stream.
  *
- * All functions here need the cache's lock. */
+ * All functions here but the first need the cache's lock. */
 #ifndef MEMORY_CACHE_H
 #define MEMORY_CACHE_H
 
 #include "base/map.h"
 #include "context/timeline.h"
-#include "heap/heap.h"
+#include "heap/shelf.h"
 #include "memory/segment.h"
 
 /* Marks in a block's tag. */
-#define BLOCK_NATIVE TAG_MARK(0)  /* the cache's stream is promised to outlive it */
-#define BLOCK_USED TAG_MARK(1)    /* other streams use it */
-#define BLOCK_PENDING TAG_MARK(2) /* it was freed, and waits for them */
+#define BLOCK_NATIVE TAG_MARK(0) /* the cache's stream is promised to outlive it */
+#define BLOCK_USED TAG_MARK(1)   /* other streams use it */
 
 struct use;
 
 /* A free reaches a cache without a lock, so one is reused but not freed while its roster lasts. */
 struct cache {
-    struct lock lock; /* guards all but `pins` and `next` */
+    /* What a hit or a free needs shares the lock's line. */
+    struct lock lock; /* guards all that does not say otherwise */
     bool per_thread;
     uint64_t stream_id;
-    struct timeline *timeline; /* may be read without the lock while pinned */
-    uint64_t fence;            /* a ticket that covers all holes, or 0 after a free */
+    uint64_t fence; /* a ticket that covers all holes, or 0 after a free */
     uint64_t native_blocks;
-
-    struct list segments;
-    struct map uses; /* the address of a live block -> its first use */
-    struct use *pending;
-    struct use *spare_uses;
     uint64_t pending_bytes;
+    struct use *spare_uses;
+    struct timeline *timeline; /* may be read without the lock while pinned */
 
-    atomic_uint pins; /* keep it with its stream; the first is taken under the lock */
-    struct cache *next;
+    _Alignas(CACHE_LINE) struct map uses; /* the address of a live block -> its first use */
+    _Atomic(struct use *) pending;        /* needs no lock to add to */
+
+    _Alignas(CACHE_LINE) struct list segments;
+    pthread_mutex_t collecting; /* held while pending blocks are off their list */
+    atomic_uint pins;           /* keep it with its stream; only the first needs the lock */
+    struct cache *next;         /* never changes */
 
     struct heap heaps[POOL_COUNT];
 };
@@ -48,14 +49,12 @@ struct block {
     uint32_t *tag;
 };
 
+/* Takes the lock for a caller that looks at holes or idle segments, and so clears the shelves. */
+void cache_lock_merged(struct cache *cache);
+
 /* The segment must be idle, and its heap have headroom. */
 void cache_add_segment(struct cache *cache, struct segment *segment);
-void cache_remove_segment(struct cache *cache, struct segment *segment);
-
-static inline bool cache_segment_is_idle(const struct cache *cache, const struct segment *segment)
-{
-    return heap_span_is_idle(&cache->heaps[segment->pool], &segment->span);
-}
+void cache_remove_segment(struct segment *segment);
 
 /* A ticket that covers all holes, marked if the stream can be touched. */
 uint64_t cache_fence(struct cache *cache);
@@ -72,17 +71,14 @@ uint64_t cache_in_use(const struct cache *cache);
 const char *cache_check(struct cache *cache, uint64_t *held);
 
 /* Cuts a block from a hole that fits it. The heap has headroom. */
-static ALWAYS_INLINE berth_ptr cache_take(struct cache *cache, enum pool pool, uint32_t hole,
-                                          uint64_t bytes, bool native)
-{
-    cache->native_blocks += native;
-    return heap_take(&cache->heaps[pool], hole, (uint32_t)pool_length(pool, bytes),
-                     native ? BLOCK_NATIVE : 0);
-}
+berth_ptr cache_take(struct cache *cache, enum pool pool, uint32_t hole, uint64_t bytes,
+                     bool native);
 
 static ALWAYS_INLINE void cache_give(struct block block)
 {
-    heap_give(&block.cache->heaps[block.segment->pool], &block.segment->span, block.tag);
+    struct segment *segment = block.segment;
+    if (!shelf_put(segment->heap, &segment->span, block.tag))
+        heap_give(segment->heap, &segment->span, block.tag);
 }
 
 #endif

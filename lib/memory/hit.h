@@ -10,16 +10,23 @@ static ALWAYS_INLINE bool hit_is_possible(size_t bytes)
     return bytes - 1 < LARGE_MOST;
 }
 
+/* Out of line, so that a hit on a shelf has few registers to save. */
+berth_ptr hit_hole(struct allocator *allocator, struct cache *cache, size_t bytes, uint32_t marks);
+
 static ALWAYS_INLINE berth_ptr hit_and_unlock(struct allocator *allocator, struct cache *cache,
                                               size_t bytes, bool native)
 {
-    enum pool pool = pool_of(bytes);
-    const struct heap *heap = &cache->heaps[pool];
-    uint32_t length = (uint32_t)pool_length(pool, bytes);
-    uint32_t hole = likely(heap->headroom) ? heap_find(heap, length) : 0;
+    uint32_t marks = native ? BLOCK_NATIVE : 0;
     berth_ptr address = 0;
-    if (likely(hole && policy_may_split(allocator, pool, heap->holes[hole].length, length)))
-        address = cache_take(cache, pool, hole, bytes, native);
+    if (bytes <= SMALL_MOST) {
+        uint32_t length = shelf_round_up((uint32_t)pool_length(POOL_SMALL, bytes));
+        address = shelf_take(&cache->heaps[POOL_SMALL], length, marks);
+        bytes = (size_t)length << pool_shift(POOL_SMALL);
+    }
+    if (!address)
+        address = hit_hole(allocator, cache, bytes, marks);
+    if (native)
+        cache->native_blocks += address != 0;
     lock_release(&cache->lock);
     return address;
 }
@@ -34,14 +41,10 @@ static ALWAYS_INLINE berth_ptr hit(struct allocator *allocator, struct cache *ca
     return hit_and_unlock(allocator, cache, bytes, false);
 }
 
-/* A valid handle with an ID seen before shows by itself that the context is alive. */
 static ALWAYS_INLINE berth_ptr hit_native(struct allocator *allocator, CUstream handle,
                                           size_t bytes)
 {
-    uint64_t id = LEGACY_STREAM_ID;
-    bool known = native_is_legacy(handle) ? context_is_alive(allocator->context)
-                                          : native_query_id(handle, &id) == CUDA_SUCCESS;
-    struct cache *cache = likely(known) ? roster_lock_hinted(&allocator->roster, id) : NULL;
+    struct cache *cache = roster_lock_native(&allocator->roster, allocator->context, handle);
     return likely(cache) ? hit_and_unlock(allocator, cache, bytes, true) : 0;
 }
 

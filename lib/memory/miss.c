@@ -1,11 +1,11 @@
 /* The slow path of an allocation: the order in which a request tries its sources, from those that
  * cost nothing to those that tie streams together or wait. It is refused only after all of them. */
 #include "memory/allocator.h"
+#include "memory/pending.h"
 #include "memory/policy.h"
 #include "memory/reclaim.h"
 #include "memory/supply.h"
 #include "memory/survey.h"
-#include "memory/uses.h"
 
 static bool grow(struct allocator *allocator, struct request *request)
 {
@@ -79,12 +79,10 @@ static bool serve_alone(struct allocator *allocator, struct request *request)
 {
     if (request->bytes > LARGE_MOST)
         return false;
-    if (supply_from_pool(allocator, request))
+    if (supply_from_hit(allocator, request))
         return true;
-    lock_acquire(&request->cache->lock);
-    uses_collect(request->cache);
-    lock_release(&request->cache->lock);
-    return supply_from_pool(allocator, request);
+    pending_collect(request->cache);
+    return supply_from_hit(allocator, request) || supply_from_pool(allocator, request);
 }
 
 void allocator_miss(struct allocator *allocator, struct request *request)

@@ -21,10 +21,10 @@ static ALWAYS_INLINE enum pool pool_of(uint64_t bytes)
     return (enum pool)((bytes > SMALL_MOST) + (bytes > MEDIUM_MOST));
 }
 
-/* Granules of 256 B, 2 KiB and 16 KiB. Rounding wastes under 1% of a medium or large block. */
+/* Granules of 256 B, 4 KiB and 64 KiB: at most 1/64 of a medium or large block. */
 static ALWAYS_INLINE unsigned pool_shift(enum pool pool)
 {
-    return 8 + 3 * (unsigned)pool;
+    return 8 + 4 * (unsigned)pool;
 }
 
 /* The granules that hold 1 to LARGE_MOST bytes. */

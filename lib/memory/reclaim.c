@@ -1,22 +1,19 @@
 #include "memory/reclaim.h"
 
+#include "memory/pending.h"
 #include "memory/survey.h"
-#include "memory/uses.h"
 
 void reclaim_collect(struct allocator *allocator)
 {
-    FOR_EACH_CACHE (cache, &allocator->roster) {
-        lock_acquire(&cache->lock);
-        uses_collect(cache);
-        lock_release(&cache->lock);
-    }
+    FOR_EACH_CACHE (cache, &allocator->roster)
+        pending_collect(cache);
 }
 
 void reclaim_settle(struct allocator *allocator)
 {
     bool may_drain = !allocator_sees_capture(allocator);
     FOR_EACH_CACHE (cache, &allocator->roster)
-        allocator_note(allocator, uses_settle(cache, may_drain));
+        allocator_note(allocator, pending_settle(cache, may_drain));
 }
 
 /* Moves idle segments of a locked cache to `leaving`, until `bytes` is used up. */
@@ -25,9 +22,9 @@ static void evict(struct cache *cache, struct list *leaving, uint64_t *bytes)
     LIST_FOR_EACH (segment, segment, &cache->segments) {
         if (*bytes == 0)
             break;
-        if (!cache_segment_is_idle(cache, segment))
+        if (!segment_is_idle(segment))
             continue;
-        cache_remove_segment(cache, segment);
+        cache_remove_segment(segment);
         list_append(leaving, &segment->link);
         *bytes = excess(*bytes, segment_bytes(segment));
     }
@@ -51,6 +48,7 @@ static void release_and_unlock(struct allocator *allocator, struct cache *cache,
 {
     struct list leaving;
     list_init(&leaving);
+    shelf_clear(&cache->heaps[POOL_SMALL]);
     evict(cache, &leaving, bytes);
     atomic_fetch_add(&cache->pins, 1);
     lock_release(&cache->lock);

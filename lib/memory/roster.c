@@ -16,6 +16,7 @@ void roster_destroy(struct roster *roster)
         for (enum pool pool = 0; pool < POOL_COUNT; pool++)
             heap_destroy(&cache->heaps[pool]);
         timeline_release(cache->timeline);
+        pthread_mutex_destroy(&cache->collecting);
         host_free(cache);
     }
     pthread_mutex_destroy(&roster->lock);
@@ -65,6 +66,8 @@ static struct cache *lock_new(struct roster *roster, struct timeline *timeline)
         return NULL;
     lock_acquire(&cache->lock);
     list_init(&cache->segments);
+    pthread_mutex_init(&cache->collecting, NULL);
+    cache->heaps[POOL_SMALL].longest_shelved = HEAP_LONGEST_SHELVED;
     assign(cache, timeline);
     cache->next = atomic_load(&roster->first);
     atomic_store(&roster->first, cache);
@@ -104,15 +107,18 @@ berth_status roster_pin(struct roster *roster, struct timeline *timeline, struct
 berth_status roster_pin_native(struct roster *roster, struct context *context, CUstream handle,
                                struct cache **out)
 {
-    uint64_t id = 0;
-    berth_status status = native_identify(context, handle, &id);
-    if (status != BERTH_OK)
-        return status;
-    struct cache *cache = roster_lock_hinted(roster, id);
+    struct cache *cache = roster_lock_native(roster, context, handle);
     if (cache)
         return pin_and_unlock(cache, out);
 
+    uint64_t id = 0;
     struct timeline *timeline = NULL;
+    berth_status status = native_identify(context, handle, &id);
+    if (status != BERTH_OK)
+        return status;
+    cache = roster_lock_hinted(roster, id); /* a token, when another context is current */
+    if (cache)
+        return pin_and_unlock(cache, out);
     status = timeline_get(context, handle, id, &timeline);
     if (status != BERTH_OK)
         return status;

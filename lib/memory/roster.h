@@ -46,4 +46,15 @@ static ALWAYS_INLINE struct cache *roster_lock_hinted(struct roster *roster, uin
     return NULL;
 }
 
+/* The same for a raw handle. A valid one with an ID seen before shows by itself that it belongs to
+ * the context, and that the context is alive. */
+static ALWAYS_INLINE struct cache *
+roster_lock_native(struct roster *roster, const struct context *context, CUstream handle)
+{
+    uint64_t id = LEGACY_STREAM_ID;
+    bool known = native_is_legacy(handle) ? context_is_alive(context)
+                                          : native_query_id(handle, &id) == CUDA_SUCCESS;
+    return likely(known) ? roster_lock_hinted(roster, id) : NULL;
+}
+
 #endif

@@ -4,6 +4,12 @@
 
 _Static_assert(MEMORY_STEP >= UINT64_C(1) << TABLE_PAGE_BITS, "a segment spans a page's end");
 
+/* Every free reads a record. Packed together, a thousand of them cost a few TLB entries. */
+struct slab {
+    struct segment segments[63];
+    struct slab *next;
+};
+
 void store_init(struct store *store, struct account *account)
 {
     store->account = account;
@@ -12,20 +18,26 @@ void store_init(struct store *store, struct account *account)
 
 void store_destroy(struct store *store)
 {
-    LIST_FOR_EACH (segment, segment, &store->spare)
-        host_free(segment);
+    for (struct slab *slab = store->slabs, *next; slab; slab = next) {
+        next = slab->next;
+        host_free(slab);
+    }
     table_destroy(&store->table);
 }
 
 /* A spare record, still on the list. */
 static struct segment *find_spare(struct store *store)
 {
-    if (!list_is_empty(&store->spare))
-        return CONTAINER_OF(store->spare.next, struct segment, link);
-    struct segment *segment = host_allocate(sizeof *segment);
-    if (segment)
-        list_append(&store->spare, &segment->link);
-    return segment;
+    if (list_is_empty(&store->spare)) {
+        struct slab *slab = host_allocate_isolated(sizeof *slab);
+        if (!slab)
+            return NULL;
+        slab->next = store->slabs;
+        store->slabs = slab;
+        for (size_t i = 0; i < COUNT_OF(slab->segments); i++)
+            list_append(&store->spare, &slab->segments[i].link);
+    }
+    return CONTAINER_OF(store->spare.next, struct segment, link);
 }
 
 berth_status segment_create(struct store *store, enum pool pool, uint64_t bytes,

@@ -3,7 +3,7 @@
 #ifndef MEMORY_SEGMENT_H
 #define MEMORY_SEGMENT_H
 
-#include "heap/span.h"
+#include "heap/heap.h"
 #include "memory/pool.h"
 #include "memory/table.h"
 #include "quota/account.h"
@@ -15,14 +15,15 @@ struct cache;
 struct segment {
     _Atomic(struct cache *) owner; /* changes under the old or new owner's lock; guards the rest */
     struct span span;
+    struct heap *heap; /* its owner's, for its pool */
+    struct list link;  /* in its owner, or among the spare records */
     enum pool pool;
-    uint32_t pending; /* blocks that were freed and wait for another stream */
-    struct list link; /* in its owner, or among the spare records */
 };
 
 struct store {
     struct table table;
     struct account *account;
+    struct slab *slabs; /* where the records lie */
     struct list spare;
     uint64_t allocations; /* driver calls */
     uint64_t frees;
@@ -42,6 +43,11 @@ CUresult segment_destroy(struct store *store, struct segment *segment);
 
 /* Drops the records of a segment whose memory is gone, or cannot be returned. */
 void segment_forget(struct store *store, struct segment *segment);
+
+static inline bool segment_is_idle(const struct segment *segment)
+{
+    return heap_span_is_idle(segment->heap, &segment->span);
+}
 
 static inline uint64_t segment_bytes(const struct segment *segment)
 {

@@ -1,6 +1,6 @@
 #include "memory/supply.h"
 
-#include "memory/policy.h"
+#include "memory/hit.h"
 #include "memory/uses.h"
 
 struct fit {
@@ -39,12 +39,23 @@ static void take_own(struct request *request, struct fit fit)
         request->address = cache_take(cache, fit.pool, fit.hole, request->bytes, request->native);
 }
 
+bool supply_from_hit(struct allocator *allocator, struct request *request)
+{
+    lock_acquire(&request->cache->lock);
+    request->address = hit_and_unlock(allocator, request->cache, request->bytes, request->native);
+    return request->address != 0;
+}
+
 bool supply_from_pool(struct allocator *allocator, struct request *request)
 {
     struct cache *cache = request->cache;
     enum pool pool = pool_of(request->bytes);
     lock_acquire(&cache->lock);
     uint32_t hole = search(cache, pool, request->bytes);
+    if (!hole && cache->heaps[pool].shelf_load) {
+        shelf_clear(&cache->heaps[pool]);
+        hole = search(cache, pool, request->bytes);
+    }
     bool found = hole && policy_may_split(allocator, pool, cache->heaps[pool].holes[hole].length,
                                           pool_length(pool, request->bytes));
     if (found)
@@ -55,7 +66,7 @@ bool supply_from_pool(struct allocator *allocator, struct request *request)
 
 bool supply_from_any_pool(struct request *request)
 {
-    lock_acquire(&request->cache->lock);
+    cache_lock_merged(request->cache);
     struct fit fit = search_all_pools(request->cache, request->bytes);
     if (fit.hole)
         take_own(request, fit);
@@ -93,7 +104,7 @@ static struct segment *best_idle(struct allocator *allocator, struct cache *cach
     LIST_FOR_EACH (segment, segment, &cache->segments) {
         uint32_t granules = segment->span.granules;
         if (segment->pool == pool && granules >= length &&
-            (!best || granules < best->span.granules) && cache_segment_is_idle(cache, segment))
+            (!best || granules < best->span.granules) && segment_is_idle(segment))
             best = segment;
     }
     return best && policy_may_split(allocator, pool, best->span.granules, length) ? best : NULL;
@@ -106,9 +117,7 @@ static bool has_retired(struct cache *cache, const struct timeline *follower)
 {
     (void)follower;
     uint64_t fence = cache_fence(cache);
-    if (!timeline_has_reached(cache->timeline, fence))
-        timeline_poll(cache->timeline);
-    return timeline_has_reached(cache->timeline, fence);
+    return timeline_poll(cache->timeline) >= fence;
 }
 
 static bool leads(struct cache *cache, const struct timeline *follower)
@@ -130,12 +139,12 @@ static bool adopt(struct allocator *allocator, struct request *request, bool fro
     FOR_EACH_CACHE (cache, &allocator->roster) {
         if (cache == request->cache)
             continue;
-        lock_acquire(&cache->lock);
+        cache_lock_merged(cache);
         struct segment *segment =
             from_any || was_let_go(cache) ? best_idle(allocator, cache, request->bytes) : NULL;
         bool moves = segment && is_clear(cache, request->cache->timeline);
         if (moves)
-            cache_remove_segment(cache, segment);
+            cache_remove_segment(segment);
         lock_release(&cache->lock);
         if (moves)
             return install(allocator, request, segment);
@@ -179,7 +188,7 @@ static void drain_fence(struct allocator *allocator, struct cache *cache)
     lock_release(&cache->lock);
     allocator_note(allocator, timeline_await(timeline, fence, true));
     timeline_release(timeline);
-    lock_acquire(&cache->lock);
+    cache_lock_merged(cache);
 }
 
 bool supply_from_loan(struct allocator *allocator, struct request *request, bool may_drain)
@@ -187,7 +196,7 @@ bool supply_from_loan(struct allocator *allocator, struct request *request, bool
     FOR_EACH_CACHE (cache, &allocator->roster) {
         if (cache == request->cache)
             continue;
-        lock_acquire(&cache->lock);
+        cache_lock_merged(cache);
         if (may_drain && search_all_pools(cache, request->bytes).hole)
             drain_fence(allocator, cache);
         struct fit fit = search_all_pools(cache, request->bytes);

@@ -1,9 +1,12 @@
 /* The sources that a miss can draw on. Each returns true if the request is over: served, or failed
- * with its status set. All but the first need the growth lock and a guard. */
+ * with its status set. All but the first two need the growth lock and a guard. */
 #ifndef MEMORY_SUPPLY_H
 #define MEMORY_SUPPLY_H
 
 #include "memory/allocator.h"
+
+/* What a hit would have given, had the fast path been open to the request. */
+bool supply_from_hit(struct allocator *allocator, struct request *request);
 
 /* A hole of the request's own cache and pool that the policy allows. */
 bool supply_from_pool(struct allocator *allocator, struct request *request);

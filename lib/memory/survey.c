@@ -10,7 +10,7 @@ static uint64_t widest_gap_in(const struct heap *heap, const struct span *span)
     for (uint32_t first = 0; first < span->granules;) {
         uint32_t tag = span->tags[first];
         uint32_t length = heap_length_of(heap, tag);
-        run = (tag & TAG_BLOCK) && !(tag & BLOCK_PENDING) ? 0 : run + length;
+        run = (tag & TAG_BLOCK) && !(tag & TAG_FREED) ? 0 : run + length;
         widest = larger(widest, run);
         first += length;
     }
@@ -25,10 +25,10 @@ static void survey_gaps(struct cache *cache, struct survey *survey)
         survey->widest_gap = larger(survey->widest_gap, longest << pool_shift(pool));
     }
     LIST_FOR_EACH (segment, segment, &cache->segments) {
-        if (cache_segment_is_idle(cache, segment)) {
+        if (segment_is_idle(segment)) {
             survey->idle += segment_bytes(segment);
-        } else if (segment->pending && !survey->sees_capture) {
-            uint64_t gap = widest_gap_in(&cache->heaps[segment->pool], &segment->span);
+        } else if (cache->pending_bytes && !survey->sees_capture) {
+            uint64_t gap = widest_gap_in(segment->heap, &segment->span);
             survey->widest_gap = larger(survey->widest_gap, gap);
             survey->soon_idle += gap == segment_bytes(segment) ? gap : 0;
         }
@@ -39,7 +39,7 @@ struct survey survey_caches(struct allocator *allocator)
 {
     struct survey survey = {.sees_capture = allocator_sees_capture(allocator)};
     FOR_EACH_CACHE (cache, &allocator->roster) {
-        lock_acquire(&cache->lock);
+        cache_lock_merged(cache);
         survey.in_use += cache_in_use(cache);
         if (!survey.sees_capture || !cache_is_capturing(cache))
             survey_gaps(cache, &survey);

@@ -1,5 +1,8 @@
 /* Recorded uses. A block that other streams use stays pending after its free, until each of them
- * has passed that moment. All but uses_settle() need the cache's lock. */
+ * has passed that moment.
+ *
+ * Such a block is usually freed by one thread while another allocates from its cache. So whatever
+ * calls the driver, or reads what the other thread wrote, happens outside the cache's lock. */
 #ifndef MEMORY_USES_H
 #define MEMORY_USES_H
 
@@ -12,18 +15,23 @@ enum use_kind {
     USE_NATIVE, /* work until the free, when the stream is promised to exist still */
 };
 
-/* False, with nothing changed, if the host is out of memory. */
+struct use {
+    struct use *another; /* of the same block */
+    struct timeline *timeline;
+    enum use_kind kind;
+
+    /* Once the block is freed. It is in the pending list through the first use that is left. */
+    uint64_t ticket;
+    struct segment *segment;
+    uint32_t *tag;
+    struct use *next;
+};
+
+/* Needs the cache's lock. False, with nothing changed, if the host is out of memory. */
 bool uses_add(struct block block, struct timeline *timeline, enum use_kind kind);
 
-/* Frees a block that has uses. */
-void uses_defer(struct block block);
-
-/* Gives back the pending blocks that are ready. Never waits. */
-void uses_collect(struct cache *cache);
-
-/* Waits for the blocks that are pending now, and gives them back. See timeline_await() for
- * `may_drain`. Needs the growth lock, and takes the cache's. */
-CUresult uses_settle(struct cache *cache, bool may_drain);
+/* Frees a block that has uses, and unlocks its cache. */
+void uses_defer_and_unlock(struct block block);
 
 void uses_destroy(struct cache *cache);
 

@@ -1,9 +1,9 @@
 /* What this process knows of each GPU, shared by all handles on it.
  *
  * THE LOCK ORDER of the whole library is: the registry of devices or one GPU's growth lock; a
- * roster's lock; one cache's lock; a context's timelines lock; one timeline's lock. Nothing is
- * taken under any other lock. None is held while the user's code runs, and only the growth lock
- * while waiting for the GPU. */
+ * roster's lock, or one cache's collecting lock; one cache's lock; a context's timelines lock; one
+ * timeline's lock. Nothing is taken under any other lock. None is held while the user's code runs,
+ * and only the growth and a collecting lock while waiting for the GPU. */
 #ifndef QUOTA_GPU_H
 #define QUOTA_GPU_H
 

@@ -1,0 +1,12 @@
+#include "heap/shelf.h"
+
+void shelf_clear(struct heap *heap)
+{
+    for (uint32_t *shelf = heap->shelves; heap->shelf_load > 0; shelf++) {
+        while (*shelf) {
+            struct hole hole = heap->holes[*shelf];
+            shelf_take(heap, hole.length, 0);
+            heap_give(heap, hole.span, &hole.span->tags[hole.first]);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+/* Giving pending blocks back to their cache. These take its locks. */
+#ifndef MEMORY_PENDING_H
+#define MEMORY_PENDING_H
+
+#include "memory/uses.h"
+
+/* Adds the blocks whose first uses are linked from `first` to `last`. It needs no lock. */
+void pending_push(struct cache *cache, struct use *first, struct use *last);
+
+/* Gives back those that are ready. Never waits for the GPU. */
+void pending_collect(struct cache *cache);
+
+/* Waits for those that are pending now, and gives them back. See timeline_await() for `may_drain`.
+ * Needs the growth lock. */
+CUresult pending_settle(struct cache *cache, bool may_drain);
+
+#endif
