@@ -6,10 +6,18 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+/* One word, as in a program that keeps pointers: a million of these are cache misses too. */
 struct block {
-    uint64_t address;
-    size_t bytes;
+    uint64_t address : 52;
+    uint64_t size_index : 12;
 };
+
+static struct block make_block(const struct contender *contender, const struct lane *lane,
+                               const uint32_t *sizes, uint64_t random)
+{
+    uint64_t address = contender->allocate(lane, sizes[random % SIZE_COUNT]);
+    return (struct block){address & ((UINT64_C(1) << 52) - 1), random % SIZE_COUNT};
+}
 
 struct run {
     const struct contender *contender;
@@ -42,9 +50,8 @@ static void replace(struct worker *worker, size_t pairs)
     while (pairs-- > 0) {
         uint64_t random = next_random(&state);
         struct block *block = &worker->blocks[(random >> 32) * run->live >> 32];
-        contender.release(worker->lane, block->address, block->bytes);
-        block->bytes = run->sizes[random % SIZE_COUNT];
-        block->address = contender.allocate(worker->lane, block->bytes);
+        contender.release(worker->lane, block->address, run->sizes[block->size_index]);
+        *block = make_block(&contender, worker->lane, run->sizes, random);
     }
     worker->random = state;
 }
@@ -91,10 +98,8 @@ static void *work(void *argument)
     struct worker *worker = argument;
     struct run *run = worker->run;
     check_cuda(cuda.CtxSetCurrent(cuda.context));
-    for (struct block *block = worker->blocks; block < worker->blocks + run->live; block++) {
-        block->bytes = run->sizes[next_random(&worker->random) % SIZE_COUNT];
-        block->address = run->contender->allocate(worker->lane, block->bytes);
-    }
+    for (struct block *block = worker->blocks; block < worker->blocks + run->live; block++)
+        *block = make_block(run->contender, worker->lane, run->sizes, next_random(&worker->random));
     warm_up(worker);
     run_window(worker);
     for (int i = 0; i < TAIL_PAIRS; i++) {
@@ -107,7 +112,7 @@ static void *work(void *argument)
         run->host_bytes = host_bytes_in_use();
     meet(run);
     for (struct block *block = worker->blocks; block < worker->blocks + run->live; block++)
-        run->contender->release(worker->lane, block->address, block->bytes);
+        run->contender->release(worker->lane, block->address, run->sizes[block->size_index]);
     return NULL;
 }
 
