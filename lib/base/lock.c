@@ -4,32 +4,41 @@
 #include <time.h>
 
 enum {
-    SPINS = 256,
+    PAUSES = 24,
+    SPINS = 32,
     YIELDS = 32,
     NAP_NANOSECONDS = 50 * 1000,
 };
 
-/* The holder is usually gone within a spin, but it may be preempted or inside the driver. */
-static void back_off(unsigned round)
+/* About a microsecond. Looking sooner would only take the lock's cache line from a holder who is
+ * about to use it again; this way two busy threads take turns of several calls each. */
+static void spin(void)
 {
-    if (round >= SPINS + YIELDS) {
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-    } else if (round >= SPINS) {
-        sched_yield();
-    } else {
+    for (int i = 0; i < PAUSES; i++) {
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #elif defined(__aarch64__)
-        __asm__ volatile("yield");
+        __asm__ volatile("isb");
 #endif
     }
+}
+
+/* The holder is usually gone within a spin, but it may be preempted or inside the driver. */
+static void back_off(unsigned round)
+{
+    if (round < SPINS)
+        spin();
+    else if (round < SPINS + YIELDS)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
 }
 
 void lock_contend(struct lock *lock)
 {
     unsigned round = 0;
-    do {
-        while (atomic_load_explicit(&lock->held, memory_order_relaxed))
-            back_off(round++);
-    } while (atomic_exchange_explicit(&lock->held, true, memory_order_acquire));
+    do
+        back_off(round++);
+    while (atomic_load_explicit(&lock->held, memory_order_relaxed) ||
+           atomic_exchange_explicit(&lock->held, true, memory_order_acquire));
 }

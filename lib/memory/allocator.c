@@ -11,7 +11,6 @@ void allocator_init(struct allocator *allocator, struct gpu *gpu, const berth_op
     account_init(&allocator->account, gpu, options);
     store_init(&allocator->store, &allocator->account);
     roster_init(&allocator->roster);
-    policy_update(allocator);
 }
 
 static void note_leaks(const struct segment *segment, struct leaks *leaks)

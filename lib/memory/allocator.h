@@ -11,8 +11,7 @@
 struct allocator {
     struct context *context;
     uint64_t max_cache;
-    /* For each pool: how many eighths of a request a hole may be, and still be split for it. */
-    _Atomic uint32_t split_eighths[POOL_COUNT];
+    atomic_bool is_near_limit;
     struct roster roster;
     struct store store;
     struct account account;

@@ -2,11 +2,6 @@
 
 #define SHARED_SEGMENT_MOST (16 * MIB)
 
-enum {
-    SPLIT_GENEROUS = 4 * 8,
-    SPLIT_STRICT = 8,
-};
-
 static uint64_t limit_of(const struct account *account)
 {
     return smaller(account_room(account, account->held), account->gpu->info.total_memory);
@@ -14,17 +9,16 @@ static uint64_t limit_of(const struct account *account)
 
 void policy_update(struct allocator *allocator)
 {
+    /* Every hit reads this line, so a store that changes nothing would cost each thread a miss. */
     bool is_near = allocator->account.held > limit_of(&allocator->account) / 2;
-    const uint32_t eighths[POOL_COUNT] = {
-        [POOL_SMALL] = UINT32_MAX,
-        [POOL_MEDIUM] = UINT32_MAX,
-        [POOL_LARGE] = is_near ? SPLIT_STRICT : SPLIT_GENEROUS,
-    };
-    /* Every hit reads these, so a store that changes nothing would still cost each thread a miss.
-     */
-    for (enum pool pool = 0; pool < POOL_COUNT; pool++)
-        if (atomic_load(&allocator->split_eighths[pool]) != eighths[pool])
-            atomic_store(&allocator->split_eighths[pool], eighths[pool]);
+    if (atomic_load(&allocator->is_near_limit) != is_near)
+        atomic_store(&allocator->is_near_limit, is_near);
+}
+
+bool policy_spares_shelves(struct allocator *allocator, const struct heap *heap)
+{
+    return !atomic_load(&allocator->is_near_limit) && allocator->max_cache == UNLIMITED &&
+           heap->shelf_load < smaller(2 * heap->taken, SHELF_MOST_LOAD);
 }
 
 uint64_t policy_segment_bytes(const struct allocator *allocator, uint64_t bytes)

@@ -52,7 +52,7 @@ bool supply_from_pool(struct allocator *allocator, struct request *request)
     enum pool pool = pool_of(request->bytes);
     lock_acquire(&cache->lock);
     uint32_t hole = search(cache, pool, request->bytes);
-    if (!hole && cache->heaps[pool].shelf_load) {
+    if (!hole && !policy_spares_shelves(allocator, &cache->heaps[pool])) {
         shelf_clear(&cache->heaps[pool]);
         hole = search(cache, pool, request->bytes);
     }
@@ -99,6 +99,7 @@ static struct segment *best_idle(struct allocator *allocator, struct cache *cach
     enum pool pool = pool_of(bytes);
     uint64_t length = pool_length(pool, bytes);
     struct segment *best = NULL;
+    shelf_clear(&cache->heaps[pool]);
     if (!search(cache, pool, bytes))
         return NULL;
     LIST_FOR_EACH (segment, segment, &cache->segments) {
@@ -139,7 +140,7 @@ static bool adopt(struct allocator *allocator, struct request *request, bool fro
     FOR_EACH_CACHE (cache, &allocator->roster) {
         if (cache == request->cache)
             continue;
-        cache_lock_merged(cache);
+        lock_acquire(&cache->lock);
         struct segment *segment =
             from_any || was_let_go(cache) ? best_idle(allocator, cache, request->bytes) : NULL;
         bool moves = segment && is_clear(cache, request->cache->timeline);
