@@ -21,10 +21,12 @@ static ALWAYS_INLINE enum pool pool_of(uint64_t bytes)
     return (enum pool)((bytes > SMALL_MOST) + (bytes > MEDIUM_MOST));
 }
 
-/* Granules of 256 B, 4 KiB and 64 KiB: at most 1/64 of a medium or large block. */
+/* Granules of 256 B, 8 KiB and 64 KiB. Finer ones waste less, but spread the tags over more of the
+ * CPU's cache. */
 static ALWAYS_INLINE unsigned pool_shift(enum pool pool)
 {
-    return 8 + 4 * (unsigned)pool;
+    static const unsigned char shifts[POOL_COUNT] = {8, 13, 16};
+    return shifts[pool];
 }
 
 /* The granules that hold 1 to LARGE_MOST bytes. */
