@@ -3,7 +3,7 @@ sources = files(
   'base/fork.c', 'base/host.c', 'base/lock.c', 'base/log.c', 'base/map.c', 'base/options.c',
   'base/options_text.c', 'base/size.c', 'base/status.c', 'base/trace.c',
 
-  'heap/check.c', 'heap/heap.c', 'heap/shelf.c', 'heap/span.c',
+  'heap/check.c', 'heap/heap.c', 'heap/outline.c', 'heap/shelf.c', 'heap/span.c',
 
   'driver/driver.c', 'driver/library.c', 'driver/nvml.c',
 

@@ -101,6 +101,50 @@ TEST(a_bad_free_is_an_error_and_harms_nothing)
     close_device(device);
 }
 
+/* Enough short blocks that most are known by an outline, and not by their tags. */
+TEST(a_crowded_cache_keeps_every_promise)
+{
+    static struct {
+        berth_ptr address;
+        size_t bytes;
+    } blocks[40000];
+    const char *log = collect_log();
+    berth_device *device = open_with(NULL);
+    berth_stream *user = new_stream(device);
+    CUstream handle = berth_stream_native(berth_device_stream(device));
+    uint64_t seed = 1;
+    uint64_t live = 0;
+    for (size_t step = 0; step < 5 * COUNT_OF(blocks); step++) {
+        size_t i = step < COUNT_OF(blocks) ? step : random_below(&seed, COUNT_OF(blocks));
+        berth_ptr old = blocks[i].address;
+        if (old && step % 64 == 0)
+            OK(berth_record_use(device, old, user));
+        if (old && step % 64 == 1) {
+            FAILS(berth_free(device, old + 1), INVALID_ARGUMENT, "inside a block");
+            FAILS(berth_free(device, old + blocks[i].bytes / 512 * 256 + 255), INVALID_ARGUMENT,
+                  "inside");
+        }
+        if (blocks[i].bytes > 256 && step % 64 == 2)
+            FAILS(berth_free(device, old + 256), INVALID_ARGUMENT, "inside a block");
+        OK(berth_free(device, old));
+        if (old && step % 16 == 0)
+            FAILS(berth_free(device, old), INVALID_ARGUMENT, "freed already");
+
+        live -= blocks[i].bytes;
+        live += blocks[i].bytes = 256 * (1 + random_below(&seed, 32));
+        bool native = step / COUNT_OF(blocks) == 3 || (step > 4 * COUNT_OF(blocks) && step % 2);
+        blocks[i].address = native ? allocate_native(device, blocks[i].bytes, handle)
+                                   : allocate(device, blocks[i].bytes, NULL);
+        if (step % 20000 == 0) {
+            OK(berth_device_check(device));
+            assert_int_equal(usage_of(device).in_use, live);
+        }
+    }
+    berth_stream_release(user);
+    close_device(device);
+    assert_non_null(strstr(log, "40000 leaked blocks"));
+}
+
 TEST(the_owner_of_a_pointer_is_found_from_anywhere_in_its_block)
 {
     berth_device *devices[] = {open_with(NULL), open_with(NULL)};

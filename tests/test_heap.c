@@ -170,6 +170,30 @@ TEST(rounding_wastes_at_most_a_sixteenth_and_meets_a_shelf)
     }
 }
 
+TEST(an_outline_tells_where_blocks_start_and_how_long_they_are)
+{
+    set_up(SPAN_MOST_OUTLINED);
+    for (uint32_t first = 0, length = 2; first + 32 <= SPAN_MOST_OUTLINED; first += length) {
+        length = first < SPAN_MOST_OUTLINED - 100 ? 2 + (first * 7) % 31 : 2;
+        bool marked = first % 3 == 0;
+        heap_take(&heap, heap_find(&heap, length), length, TAG_FREED);
+        assert_true(heap_reserve(&heap));
+        outline_flip(&span, marked, first, length);
+        for (uint32_t offset = 0; offset <= length; offset++) {
+            assert_int_equal(outline_length(&span, marked, first + offset), offset ? 0 : length);
+            assert_int_equal(outline_length(&span, !marked, first + offset), 0);
+        }
+        assert_int_equal(outline_read_tag(&span, first),
+                         TAG_BLOCK | (marked ? TAG_MARK(0) : 0) | length);
+    }
+    assert_null(problem());
+    outline_fold(&span, span.tags);
+    assert_int_equal(span.tags[0], TAG_BLOCK | TAG_MARK(0) | 2);
+    assert_null(problem());
+    outline_flip(&span, true, 0, 2);
+    assert_non_null(problem());
+}
+
 TEST(the_checker_notices_damage)
 {
     set_up(100);

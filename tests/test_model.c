@@ -63,6 +63,8 @@ static struct {
     berth_device *device;
     CUcontext context;
     uint64_t quota;
+    berth_ptr ballast[2][260]; /* of 256 KiB, on the default and the legacy stream */
+    uint64_t ballast_bytes;
     pthread_barrier_t barrier;
     struct worker workers[THREADS];
     atomic_uint granted; /* and so the last value */
@@ -252,7 +254,7 @@ static void *work(void *argument)
 /* While the threads rest, with their work and their pending frees as they left them. */
 static void check_figures(void)
 {
-    uint64_t live = 0;
+    uint64_t live = model.ballast_bytes;
     uint64_t rounding = 0;
     for (const struct block *block = model.blocks; block < model.blocks + MOST_BLOCKS; block++) {
         live += block->address ? block->bytes : 0;
@@ -321,8 +323,28 @@ static void set_up(uint64_t seed)
     CU(cuda.CtxSynchronize());
 }
 
+/* So that short blocks on these two streams go into outlines. */
+static void crowd_caches(void)
+{
+    for (size_t i = 0; i < COUNT_OF(model.ballast[0]); i++) {
+        model.ballast[0][i] = allocate(model.device, 256 * KIB, NULL);
+        model.ballast[1][i] = allocate_native(model.device, 256 * KIB, NULL);
+        model.ballast_bytes += 512 * KIB;
+    }
+}
+
+static void free_everything(void)
+{
+    for (int i = 0; i < MOST_BLOCKS; i++)
+        free_block(&model.blocks[i]);
+    for (size_t i = 0; i < COUNT_OF(model.ballast[0]); i++) {
+        OK(berth_free(model.device, model.ballast[0][i]));
+        OK(berth_free(model.device, model.ballast[1][i]));
+    }
+}
+
 /* `room` is what the quota leaves for berth's own memory. */
-static void run_model(uint64_t seed, uint64_t room, const char *options)
+static void run_model(uint64_t seed, uint64_t room, const char *options, bool crowded)
 {
     set_up(seed);
     uint64_t baseline = nvml_used(0);
@@ -334,6 +356,8 @@ static void run_model(uint64_t seed, uint64_t room, const char *options)
     snprintf(text, sizeof text, "quota=%s %s %s", quota, options, more ? more : "");
     model.device = open_with(text);
     model.quota = usage_of(model.device).quota;
+    if (crowded)
+        crowd_caches();
 
     for (int round = 0; round < ROUNDS; round++)
         run_round();
@@ -341,8 +365,7 @@ static void run_model(uint64_t seed, uint64_t room, const char *options)
     assert_true(model.granted > 1000 && model.uses > 500);
     assert_int_equal(model.refused > 0, room != UNLIMITED);
 
-    for (int i = 0; i < MOST_BLOCKS; i++)
-        free_block(&model.blocks[i]);
+    free_everything();
     OK(berth_device_trim(model.device, 0));
     berth_usage usage = usage_of(model.device);
     assert_true(usage.held == 0 && usage.in_use == 0 && usage.peak <= model.quota);
@@ -356,25 +379,30 @@ static void run_model(uint64_t seed, uint64_t room, const char *options)
 
 TEST(with_no_quota)
 {
-    run_model(0, UNLIMITED, "");
+    run_model(0, UNLIMITED, "", false);
 }
 
 TEST(with_a_small_cache)
 {
-    run_model(1, UNLIMITED, "max_cache=32MiB");
+    run_model(1, UNLIMITED, "max_cache=32MiB", false);
 }
 
 TEST(under_a_quota_that_often_refuses)
 {
-    run_model(0, 96 * MIB, "");
+    run_model(0, 96 * MIB, "", false);
 }
 
 TEST(under_a_quota_that_often_refuses_with_another_seed)
 {
-    run_model(3, 128 * MIB, "");
+    run_model(3, 128 * MIB, "", false);
 }
 
 TEST(under_a_quota_so_tight_that_streams_live_on_loans)
 {
-    run_model(4, 12 * MIB, "");
+    run_model(4, 12 * MIB, "", false);
+}
+
+TEST(with_crowded_caches)
+{
+    run_model(5, 256 * MIB, "", true);
 }

@@ -38,7 +38,7 @@ static OUT_OF_LINE berth_status free_block(berth_device *device, berth_ptr ptr)
     struct block block;
     if (!block_lock(&device->allocator, ptr, &block))
         return fail_no_block(device, ptr, "free");
-    block_free_and_unlock(block);
+    block_free_and_unlock(block.cache, block.segment, block.tag);
     return BERTH_OK;
 }
 

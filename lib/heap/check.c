@@ -1,5 +1,6 @@
-/* The heap checker. It verifies everything that span.h and heap.h promise. */
+/* The heap checker. It verifies everything that span.h, heap.h and outline.h promise. */
 #include "heap/heap.h"
+#include "heap/outline.h"
 
 /* Checks the block or hole that starts at `first`, apart from its neighbours. */
 static const char *check_range(const struct heap *heap, const struct span *span, uint32_t first)
@@ -22,12 +23,21 @@ static const char *check_range(const struct heap *heap, const struct span *span,
     return NULL;
 }
 
+static uint32_t count_ones(const struct span *span)
+{
+    uint32_t ones = 0;
+    for (size_t i = 0; i < sizeof span->outlines[0]; i++)
+        ones += (uint32_t)__builtin_popcount(span->outlines[0][i] << 8 | span->outlines[1][i]);
+    return ones;
+}
+
 const char *heap_check_span(const struct heap *heap, const struct span *span,
                             struct heap_census *census)
 {
     if (span->tags[-1] || span->tags[span->granules])
         return "a tag was written outside its span";
     bool after_hole = false;
+    uint32_t ones = 0;
     for (uint32_t first = 0; first < span->granules;) {
         const char *problem = check_range(heap, span, first);
         if (problem)
@@ -37,6 +47,7 @@ const char *heap_check_span(const struct heap *heap, const struct span *span,
             return "two holes touch";
 
         uint32_t length = heap_length_of(heap, span->tags[first]);
+        ones += outline_read_tag(span, first) != span->tags[first] ? length - 1 : 0;
         census->holes += is_hole;
         census->blocks += !is_hole;
         census->taken += is_hole ? 0 : length;
@@ -44,7 +55,7 @@ const char *heap_check_span(const struct heap *heap, const struct span *span,
         first += length;
     }
     census->spans++;
-    return NULL;
+    return ones == count_ones(span) ? NULL : "an outline disagrees with the tags";
 }
 
 static const char *check_bin(const struct heap *heap, uint32_t bin, uint64_t *listed)

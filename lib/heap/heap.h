@@ -172,7 +172,7 @@ static ALWAYS_INLINE uint64_t heap_take(struct heap *heap, uint32_t number, uint
     span->tags[first] = TAG_BLOCK | marks | length;
     heap->headroom--;
     heap->taken += length;
-    return span->base + ((uint64_t)first << span->shift);
+    return span_address(span, first);
 }
 
 /* Removes the hole with this tag, if it is one, and returns its length. */

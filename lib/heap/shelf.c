@@ -4,8 +4,7 @@ void shelf_clear(struct heap *heap)
 {
     for (uint32_t *shelf = heap->shelves; heap->shelf_load > 0; shelf++) {
         while (*shelf) {
-            struct hole hole = heap->holes[*shelf];
-            shelf_take(heap, hole.length, 0);
+            struct hole hole = shelf_pop(heap, shelf);
             heap_give(heap, hole.span, &hole.span->tags[hole.first]);
         }
     }

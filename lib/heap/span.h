@@ -16,15 +16,21 @@
 #include "base/compiler.h"
 
 #define TAG_BLOCK (UINT32_C(1) << 31)
-#define TAG_FREED (UINT32_C(1) << 30) /* a block that its user gave up, and is no hole yet */
+#define TAG_FREED                                                                                  \
+    (UINT32_C(1) << 30) /* a block that its user gave up, and is no hole yet; but see outline.h */
 #define TAG_MARK(n) (UINT32_C(1) << (28 + (n))) /* two bits for the heap's user */
 #define TAG_LENGTH (TAG_MARK(0) - 1)
+
+enum {
+    SPAN_MOST_OUTLINED = 8192 /* granules */
+};
 
 struct span {
     uint64_t base;
     uint32_t *tags; /* with a zero before the first and after the last */
     uint32_t granules;
-    uint32_t shift; /* a granule is 2^shift bytes */
+    uint32_t shift;                                        /* a granule is 2^shift bytes */
+    unsigned char outlines[2][SPAN_MOST_OUTLINED / 8 + 8]; /* see outline.h */
 };
 
 /* For a multiple of the granule, and at most TAG_LENGTH of them. The caller sets the base. */
@@ -42,6 +48,11 @@ static inline uint64_t span_bytes(const struct span *span)
 static inline uint64_t span_block_bytes(const struct span *span, uint32_t tag)
 {
     return (uint64_t)(tag & TAG_LENGTH) << span->shift;
+}
+
+static ALWAYS_INLINE uint64_t span_address(const struct span *span, uint32_t granule)
+{
+    return span->base + ((uint64_t)granule << span->shift);
 }
 
 static ALWAYS_INLINE bool span_holds(const struct span *span, uint64_t address)

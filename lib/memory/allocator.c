@@ -17,10 +17,10 @@ static void note_leaks(const struct segment *segment, struct leaks *leaks)
 {
     const struct span *span = &segment->span;
     for (uint32_t first = 0; first < span->granules;) {
-        uint32_t tag = span->tags[first];
+        uint32_t tag = outline_read_tag(span, first);
         if ((tag & TAG_BLOCK) && !(tag & TAG_FREED)) {
             if (leaks->blocks < COUNT_OF(leaks->first))
-                leaks->first[leaks->blocks] = span->base + ((uint64_t)first << span->shift);
+                leaks->first[leaks->blocks] = span_address(span, first);
             leaks->blocks++;
             leaks->bytes += span_block_bytes(span, tag);
         }

@@ -2,26 +2,49 @@
 
 #include "memory/uses.h"
 
+/* Sets all but the tag. */
+static bool lock_segment(struct allocator *allocator, berth_ptr address, struct block *block)
+{
+    const berth_ptr pages[] = {address, address - MEMORY_STEP};
+    for (size_t i = 0; i < COUNT_OF(pages); i++) {
+        block->segment = table_find(&allocator->store.table, pages[i]);
+        block->cache = block_lock_owner(block->segment, address);
+        if (block->cache)
+            return true;
+    }
+    return false;
+}
+
+/* Whether a tag, which may be NULL, is a live block's. If so, it then says all about the block. */
+static bool is_live(struct span *span, uint32_t *tag)
+{
+    if (tag)
+        outline_fold(span, tag);
+    return tag && !(*tag & TAG_FREED);
+}
+
 enum standing block_classify(struct allocator *allocator, berth_ptr address)
 {
     struct block block;
-    struct table *table = &allocator->store.table;
-    if (!block_lock_in(table_find(table, address), address, &block) &&
-        !block_lock_in(table_find(table, address - MEMORY_STEP), address, &block))
+    if (!lock_segment(allocator, address, &block))
         return ADDRESS_FOREIGN;
-    const uint32_t *tag = span_block_around(&block.segment->span, address);
+    struct span *span = &block.segment->span;
     enum standing standing = ADDRESS_FREED;
-    if (tag && !(*tag & TAG_FREED))
-        standing = block.tag ? ADDRESS_BLOCK : ADDRESS_INTERIOR;
+    if (is_live(span, span_block_around(span, address)))
+        standing = span_block_at(span, address) ? ADDRESS_BLOCK : ADDRESS_INTERIOR;
     lock_release(&block.cache->lock);
     return standing;
 }
 
 bool block_lock(struct allocator *allocator, berth_ptr address, struct block *block)
 {
-    struct table *table = &allocator->store.table;
-    return block_lock_live_in(table_find(table, address), address, block) ||
-           block_lock_live_in(table_find(table, address - MEMORY_STEP), address, block);
+    if (!lock_segment(allocator, address, block))
+        return false;
+    block->tag = span_block_at(&block->segment->span, address);
+    if (is_live(&block->segment->span, block->tag))
+        return true;
+    lock_release(&block->cache->lock);
+    return false;
 }
 
 void block_finish_free(struct cache *cache, struct segment *segment, uint32_t *tag)

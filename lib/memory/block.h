@@ -4,60 +4,68 @@
 
 #include "memory/allocator.h"
 
-/* Locks the segment's owner, if the segment holds the address. A segment moves only when idle, so
- * an owner that changed under us means that no live block is there. */
-static ALWAYS_INLINE bool block_lock_in(struct segment *segment, berth_ptr address,
-                                        struct block *block)
+/* Locks and returns the segment's owner, if the segment holds the address. A segment moves only
+ * when idle, so an owner that changed under us means that no live block is there. */
+static ALWAYS_INLINE struct cache *block_lock_owner(struct segment *segment, berth_ptr address)
 {
     struct cache *cache =
         likely(segment) ? atomic_load_explicit(&segment->owner, memory_order_acquire) : NULL;
     if (unlikely(!cache))
-        return false;
+        return NULL;
     lock_acquire(&cache->lock);
     if (likely(atomic_load_explicit(&segment->owner, memory_order_relaxed) == cache &&
-               span_holds(&segment->span, address))) {
-        *block = (struct block){cache, segment, span_block_at(&segment->span, address)};
-        return true;
-    }
+               span_holds(&segment->span, address)))
+        return cache;
     lock_release(&cache->lock);
-    return false;
+    return NULL;
 }
 
-/* Frees a live block that is more than a block to shelve. */
+/* Begins every free. The cache's stream may have used the block until now. */
+static ALWAYS_INLINE void block_end_life(struct cache *cache, bool native)
+{
+    cache->native_blocks -= native;
+    cache->fence = 0;
+}
+
+/* Ends the free of a block that cannot simply be shelved, and unlocks its cache. */
 void block_finish_free(struct cache *cache, struct segment *segment, uint32_t *tag);
 
-static ALWAYS_INLINE void block_free_and_unlock(struct block block)
+static ALWAYS_INLINE void block_free_and_unlock(struct cache *cache, struct segment *segment,
+                                                uint32_t *tag)
 {
-    struct cache *cache = block.cache;
-    cache->native_blocks -= (*block.tag & BLOCK_NATIVE) != 0;
-    cache->fence = 0; /* its stream may have used the block until now */
-    if (!(*block.tag & BLOCK_USED) && !cache->per_thread &&
-        shelf_put(block.segment->heap, &block.segment->span, block.tag))
+    block_end_life(cache, *tag & BLOCK_NATIVE);
+    if (!(*tag & BLOCK_USED) && !cache->per_thread && shelf_put(segment->heap, &segment->span, tag))
         lock_release(&cache->lock);
     else
-        block_finish_free(cache, block.segment, block.tag);
+        block_finish_free(cache, segment, tag);
 }
 
-/* Locks the cache of the live block that starts at an address of this segment. */
-static ALWAYS_INLINE bool block_lock_live_in(struct segment *segment, berth_ptr address,
-                                             struct block *block)
+/* Frees a block of a crowded heap without its tag. A stream's blocks are seldom of both kinds, so
+ * one outline is tried. */
+static ALWAYS_INLINE bool block_free_drawn(struct cache *cache, struct segment *segment,
+                                           berth_ptr address)
 {
-    if (unlikely(!block_lock_in(segment, address, block)))
+    bool native = cache->native_blocks > 0;
+    if (cache->per_thread || !shelf_put_drawn(segment->heap, &segment->span, native, address))
         return false;
-    if (likely(block->tag && !(*block->tag & TAG_FREED)))
-        return true;
-    lock_release(&block->cache->lock);
-    return false;
+    block_end_life(cache, native);
+    return true;
 }
 
 /* The fast path of a free. False, with nothing changed, where block_lock() has to look further. */
 static ALWAYS_INLINE bool block_try_to_free(struct allocator *allocator, berth_ptr address)
 {
-    struct block block;
-    if (unlikely(
-            !block_lock_live_in(table_find(&allocator->store.table, address), address, &block)))
+    struct segment *segment = table_find(&allocator->store.table, address);
+    struct cache *cache = block_lock_owner(segment, address);
+    if (unlikely(!cache))
         return false;
-    block_free_and_unlock(block);
+    bool freed = shelf_is_crowded(segment->heap) && block_free_drawn(cache, segment, address);
+    uint32_t *tag = freed ? NULL : span_block_at(&segment->span, address);
+    if (!tag || unlikely(*tag & TAG_FREED)) {
+        lock_release(&cache->lock);
+        return freed;
+    }
+    block_free_and_unlock(cache, segment, tag);
     return true;
 }
 

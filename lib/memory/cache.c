@@ -1,6 +1,7 @@
 #include "memory/cache.h"
 
 _Static_assert(SMALL_MOST == HEAP_LONGEST_SHELVED * 256, "every small block has a shelf");
+_Static_assert(MEMORY_STEP == SPAN_MOST_OUTLINED * 256, "a small segment has outlines");
 
 void cache_lock_merged(struct cache *cache)
 {
@@ -75,9 +76,9 @@ static const char *check_marks(const struct cache *cache, const struct segment *
 {
     const struct span *span = &segment->span;
     for (uint32_t first = 0; first < span->granules;) {
-        uint32_t tag = span->tags[first];
+        uint32_t tag = outline_read_tag(span, first);
         uint32_t marks = tag & TAG_BLOCK ? tag : 0;
-        uint64_t address = span->base + ((uint64_t)first << span->shift);
+        uint64_t address = span_address(span, first);
         if ((marks & BLOCK_USED) && !map_get(&cache->uses, address))
             return "a block has lost its uses";
         tally->native_blocks += (marks & BLOCK_NATIVE) != 0;

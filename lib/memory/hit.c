@@ -9,5 +9,5 @@ berth_ptr hit_hole(struct allocator *allocator, struct cache *cache, size_t byte
     uint32_t hole = likely(heap->headroom) ? heap_find(heap, length) : 0;
     if (unlikely(!hole || !policy_may_split(allocator, pool, heap->holes[hole].length, length)))
         return 0;
-    return heap_take(heap, hole, length, marks);
+    return shelf_cut(heap, hole, length, marks);
 }

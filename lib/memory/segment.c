@@ -4,9 +4,9 @@
 
 _Static_assert(MEMORY_STEP >= UINT64_C(1) << TABLE_PAGE_BITS, "a segment spans a page's end");
 
-/* Every free reads a record. Packed together, a thousand of them cost a few TLB entries. */
+/* Every free reads a record. Packed together, away from the tags, they cost fewer TLB entries. */
 struct slab {
-    struct segment segments[63];
+    struct segment segments[30];
     struct slab *next;
 };
 

@@ -13,10 +13,11 @@ struct cache;
 /* A free reads `owner` without a lock, so a record is reused but not freed while the store lasts.
  */
 struct segment {
-    _Atomic(struct cache *) owner; /* changes under the old or new owner's lock; guards the rest */
-    struct span span;
+    _Alignas(64) _Atomic(struct cache *)
+        owner;         /* changes under the old or new owner's lock; guards the rest */
     struct heap *heap; /* its owner's, for its pool */
     struct list link;  /* in its owner, or among the spare records */
+    struct span span;
     enum pool pool;
 };
 

@@ -8,7 +8,7 @@ static uint64_t widest_gap_in(const struct heap *heap, const struct span *span)
     uint64_t widest = 0;
     uint64_t run = 0;
     for (uint32_t first = 0; first < span->granules;) {
-        uint32_t tag = span->tags[first];
+        uint32_t tag = outline_read_tag(span, first);
         uint32_t length = heap_length_of(heap, tag);
         run = (tag & TAG_BLOCK) && !(tag & TAG_FREED) ? 0 : run + length;
         widest = larger(widest, run);

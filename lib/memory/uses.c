@@ -6,7 +6,7 @@
 static berth_ptr address_of(struct block block)
 {
     const struct span *span = &block.segment->span;
-    return span->base + ((uint64_t)(block.tag - span->tags) << span->shift);
+    return span_address(span, (uint32_t)(block.tag - span->tags));
 }
 
 static struct use *as_use(uint64_t value)
