@@ -45,7 +45,7 @@ test('faults', executable('test_faults', 'test_faults.c', link_with: berth_core,
 
 if get_option('examples')
   test('command', find_program('test_command.sh'), args: meson.project_build_root(),
-       depends: [simulator, berth_command, quota_demo], timeout: 600)
+       depends: [simulator, berth_command, bench, quota_demo], timeout: 600)
 endif
 if get_option('b_sanitize') == 'none'
   test('install', find_program('test_install.sh'), args: [meson.project_source_root(), cuda_include],

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The berth command and the demo, on the driver that BERTH_DRIVER chooses.
+# The berth command, the benchmark and the demo, on the driver that BERTH_DRIVER chooses.
 # Usage: test_command.sh BUILD_FOLDER
 set -u
 here=$(dirname "$0")
@@ -66,6 +66,10 @@ for trace in "$here"/traces/*.trace; do
         "$berth" replay "$trace" --json --options "quota=$quota"
 done
 
+expect replays_streams_that_come_and_go 0 '"completed": true' \
+    "$berth" replay "$here/traces/streams/model.trace" --json --options quota=2GiB
+expect the_benchmark_runs 0 'mixed.*berth native.*hand-over.*model.trace.*berth native' \
+    "$1/tests/bench/bench" --rounds 1 --only-berth mixed hand-over "$here/traces/streams/model.trace"
 expect the_demo_recovers 0 'refused.*granted.*untouched|refused.*granted.*only GPU' \
     "$1/examples/quota_demo"
 finish

@@ -153,7 +153,7 @@ TEST(shelves_and_holes_together_stay_within_the_records_that_were_booked)
     for (uint64_t i = 0; i < granules; i++)
         if (!shelf_put(&heap, &span, &span.tags[i]))
             heap_give(&heap, &span, &span.tags[i]);
-    assert_true(heap.shelf_load > 0);
+    assert_true(heap.shelf_load > 0 && heap.headroom < heap.capacity);
     assert_int_equal(heap.headroom + 2 * heap.shelf_load / (1 + SHELF_TOLL) + 2, heap.capacity);
     shelf_clear(&heap);
     assert_null(problem());

@@ -336,6 +336,31 @@ TEST(the_per_thread_stream_is_not_taken_for_one_stream)
     }
 }
 
+TEST(a_segment_that_moved_is_lent_on_behind_its_first_owner_too)
+{
+    use_primary_context(0);
+    berth_device *device = open_with("quota=4MiB overhead=none");
+    berth_stream *borrower = new_stream(device);
+    berth_ptr blocks[8];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = allocate_native(device, 256 * KIB, CU_STREAM_PER_THREAD);
+    berth_stream *first = new_stream(device);
+    berth_ptr segment = allocate(device, 2 * MIB, first);
+    OK(berth_free(device, blocks[0])); /* leaves a fence from before the move */
+    struct slow_read read = start_slow_read(native(first), segment + MIB);
+    OK(berth_free(device, segment));
+
+    blocks[0] = allocate_native(device, MIB, CU_STREAM_PER_THREAD);
+    assert_int_equal(allocate(device, MIB, borrower), segment + MIB);
+    overwrite(native(borrower), segment + MIB);
+    OK(berth_free(device, segment + MIB));
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        OK(berth_free(device, blocks[i]));
+    berth_stream_release(first);
+    berth_stream_release(borrower);
+    finish(device, read);
+}
+
 static void *allocate_on_this_threads_stream(void *device)
 {
     OK(berth_free(device, allocate_native(device, BLOCK, CU_STREAM_PER_THREAD)));

@@ -27,7 +27,8 @@ static uint32_t count_ones(const struct span *span)
 {
     uint32_t ones = 0;
     for (size_t i = 0; i < sizeof span->outlines[0]; i++)
-        ones += (uint32_t)__builtin_popcount(span->outlines[0][i] << 8 | span->outlines[1][i]);
+        ones += (uint32_t)__builtin_popcount((unsigned)span->outlines[0][i] << 8 |
+                                             span->outlines[1][i]);
     return ones;
 }
 

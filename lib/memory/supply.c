@@ -167,10 +167,10 @@ static void lend(struct request *request, struct cache *lender, struct fit fit)
 {
     if (!reserve(request, lender, fit.pool))
         return;
-    struct span *span = lender->heaps[fit.pool].holes[fit.hole].span;
+    struct hole hole = lender->heaps[fit.pool].holes[fit.hole];
     berth_ptr address = cache_take(lender, fit.pool, fit.hole, request->bytes, false);
-    struct block block = {lender, CONTAINER_OF(span, struct segment, span),
-                          span_block_at(span, address)};
+    struct block block = {lender, CONTAINER_OF(hole.span, struct segment, span),
+                          &hole.span->tags[hole.first]};
     if (uses_add(block, request->cache->timeline, request->native ? USE_NATIVE : USE_LOAN)) {
         request->address = address;
     } else {
