@@ -21,7 +21,7 @@ SAME(offsetof(struct nvml_process, pid), offsetof(nvmlProcessInfo_t, pid));
 SAME(offsetof(struct nvml_process, used), offsetof(nvmlProcessInfo_t, usedGpuMemory));
 
 #define HAS_PARAMETERS(function, ...)                                                              \
-    _Static_assert(_Generic(&(function), nvmlReturn_t(*)(__VA_ARGS__) : 1, default : 0), #function)
+    _Static_assert(_Generic(&(function), nvmlReturn_t(*)(__VA_ARGS__): 1, default: 0), #function)
 
 HAS_PARAMETERS(nvmlInit_v2, void);
 HAS_PARAMETERS(nvmlDeviceGetHandleByUUID, const char *, nvmlDevice_t *);

@@ -79,8 +79,8 @@ need_test_tools() {
 
 # One version of each of clang's tools, because others format and warn differently.
 need_lint_tools() {
-    need_program clang-format-14 clang-format-14
-    need_program clang-tidy-14 clang-tidy-14
+    need_program clang-format-16 clang-format-16
+    need_program clang-tidy-16 clang-tidy-16
     need_program shellcheck shellcheck
     if ! python3 -c 'import importlib.util as u; assert u.find_spec("torch") and u.find_spec("librmm")' \
         2>/dev/null; then

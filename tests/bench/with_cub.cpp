@@ -2,13 +2,13 @@
 #include "contender.h"
 
 #include <cub/util_allocator.cuh>
-#include <optional>
+#include <memory>
 #include <stdexcept>
 
 namespace
 {
 
-std::optional<cub::CachingDeviceAllocator> allocator;
+std::unique_ptr<cub::CachingDeviceAllocator> allocator;
 cudaEvent_t used;
 
 void check(cudaError_t error)
@@ -19,7 +19,7 @@ void check(cudaError_t error)
 
 void open_cache(lane * /*lanes*/, int /*count*/)
 {
-    allocator.emplace(2U, 8U);
+    allocator = std::make_unique<cub::CachingDeviceAllocator>(2U, 8U);
     check(cudaEventCreateWithFlags(&used, cudaEventDisableTiming));
 }
 

@@ -1,19 +1,21 @@
 // RMM's pool, which starts at 1 GiB and grows as it needs.
 #include "contender.h"
 
-#include <optional>
+#include <memory>
 #include <rmm/mr/device/cuda_memory_resource.hpp>
 #include <rmm/mr/device/pool_memory_resource.hpp>
 
 namespace
 {
 
-std::optional<rmm::mr::cuda_memory_resource> upstream;
-std::optional<rmm::mr::pool_memory_resource<rmm::mr::cuda_memory_resource>> pool;
+using pool_resource = rmm::mr::pool_memory_resource<rmm::mr::cuda_memory_resource>;
+
+rmm::mr::cuda_memory_resource upstream;
+std::unique_ptr<pool_resource> pool;
 
 void open_pool(lane * /*lanes*/, int /*count*/)
 {
-    pool.emplace(&upstream.emplace(), size_t{1} << 30);
+    pool = std::make_unique<pool_resource>(&upstream, size_t{1} << 30);
 }
 
 uint64_t allocate(const lane *lane, size_t bytes)

@@ -54,8 +54,9 @@ static bool read_line(struct reader *reader, char *line)
             return reject(reader, "it is longer than %d bytes", LONGEST_LINE);
     }
     line[length] = '\0';
-    if (c == '\r' && (c = getc(reader->file)) != '\n' && c != EOF)
-        ungetc(c, reader->file);
+    int after = c == '\r' ? getc(reader->file) : '\n';
+    if (after != '\n' && after != EOF)
+        ungetc(after, reader->file);
     return !ferror(reader->file) || reject(reader, "it cannot be read: %s", strerror(errno));
 }
 
