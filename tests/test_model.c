@@ -59,7 +59,16 @@ struct worker {
     size_t witness_count;
 };
 
+struct scenario {
+    uint64_t seed; /* on the simulator, 0 keeps work queued the longest */
+    uint64_t room; /* that the quota leaves for berth's own memory; 0 for no quota */
+    const char *options;
+    bool crowded;        /* so that short blocks go into outlines */
+    bool small_and_slow; /* small blocks and no trims: little ever makes the driver wait */
+};
+
 static struct {
+    struct scenario scenario;
     berth_device *device;
     CUcontext context;
     uint64_t quota;
@@ -155,7 +164,8 @@ static void admit(struct block *block, berth_ptr address, size_t bytes)
 
 static void allocate_block(struct worker *worker, struct block *block, struct lane *lane)
 {
-    size_t bytes = 4 + random_below(&worker->random, KIB << random_below(&worker->random, 16));
+    uint64_t octave = random_below(&worker->random, model.scenario.small_and_slow ? 9 : 16);
+    size_t bytes = 4 + random_below(&worker->random, KIB << octave);
     berth_ptr address = 0;
     berth_status status = BERTH_OK;
     if (!lane->stream)
@@ -165,7 +175,10 @@ static void allocate_block(struct worker *worker, struct block *block, struct la
     else
         status = berth_malloc(model.device, bytes, lane->stream, &address);
     if (status != BERTH_OK) {
+        berth_refusal refusal;
         FAILS(status, QUOTA_EXCEEDED, "quota");
+        OK(berth_last_refusal(&refusal, sizeof refusal));
+        assert_true(refusal.available < refusal.requested);
         atomic_fetch_add(&model.refused, 1);
         return;
     }
@@ -221,7 +234,7 @@ static void step(struct worker *worker)
     if (one_in(worker, 40)) {
         release_lane(*lane);
         *lane = open_lane(worker);
-    } else if (one_in(worker, 400)) {
+    } else if (one_in(worker, 400) && !model.scenario.small_and_slow) {
         OK(berth_device_trim(model.device, random_below(&worker->random, 64 * MIB)));
     } else if (one_in(worker, 200)) {
         OK(berth_device_check(model.device));
@@ -252,7 +265,7 @@ static void *work(void *argument)
 }
 
 /* While the threads rest, with their work and their pending frees as they left them. */
-static void check_figures(void)
+static void check_figures(size_t round)
 {
     uint64_t live = model.ballast_bytes;
     uint64_t rounding = 0;
@@ -264,12 +277,16 @@ static void check_figures(void)
     berth_usage usage = usage_of(model.device);
     assert_in_range(usage.in_use, live, live + rounding);
     if (model.quota == UNLIMITED)
-        return;
+        return; /* all of a GPU that other tests are using cannot be counted on */
 
-    berth_ptr address = allocate(model.device, usage.available, NULL);
+    /* Each kind of stream reaches the caches in its own way. */
+    CUstream streams[] = {berth_stream_native(berth_device_stream(model.device)), NULL,
+                          CU_STREAM_PER_THREAD};
+    CUstream stream = streams[round % COUNT_OF(streams)];
+    berth_ptr address = allocate_native(model.device, usage.available, stream);
     if (address)
-        fill(berth_stream_native(berth_device_stream(model.device)), address, 256, 0);
-    assert_true(usage.overhead == 0 || nvml_used(0) <= model.quota);
+        fill(stream, address, 256, 0);
+    assert_true(nvml_used(0) <= model.quota);
     OK(berth_free(model.device, address));
     expect_refusal(model.device, usage.available + 1);
 }
@@ -285,26 +302,30 @@ static void check_witnesses(struct worker *worker)
 }
 
 /* The threads are new in each round, and so are their per-thread streams. */
-static void run_round(void)
+static void run_round(size_t round)
 {
     for (int i = 0; i < THREADS; i++)
         pthread_create(&model.workers[i].thread, NULL, work, &model.workers[i]);
     for (int i = 0; i < THREADS; i++)
         pthread_join(model.workers[i].thread, NULL);
-    check_figures();
+    check_figures(round);
     for (int i = 0; i < THREADS; i++)
         check_witnesses(&model.workers[i]);
 }
 
 /* Takes all that the test itself needs of the GPU first, since no quota can bound that. */
-static void set_up(uint64_t seed)
+static void set_up(void)
 {
     const char *shift = getenv("BERTH_MODEL_SEED");
-    seed += shift ? strtoull(shift, NULL, 10) : 0;
+    uint64_t offset = 0;
+    assert_true(!shift || number_parse(shift, &offset));
+    uint64_t seed = model.scenario.seed + offset;
     char machine[64];
-    snprintf(machine, sizeof machine, "seed=%llu addresses=%s", (unsigned long long)seed,
-             seed % 2 ? "reused" : "unaligned");
+    snprintf(machine, sizeof machine, "seed=%llu addresses=%s",
+             model.scenario.seed ? (unsigned long long)seed : 0, seed % 2 ? "reused" : "unaligned");
     setenv("BERTH_SIM", machine, 1);
+    printf("the threads' seed is %llu, and BERTH_SIM is '%s'\n", (unsigned long long)seed, machine);
+    fflush(stdout);
     setenv("CMOCKA_TEST_ABORT", "1", 1); /* cmocka cannot unwind from another thread */
 
     model.context = use_primary_context(0);
@@ -343,27 +364,28 @@ static void free_everything(void)
     }
 }
 
-/* `room` is what the quota leaves for berth's own memory. */
-static void run_model(uint64_t seed, uint64_t room, const char *options, bool crowded)
+static void run_model(struct scenario scenario)
 {
-    set_up(seed);
+    model.scenario = scenario;
+    set_up();
     uint64_t baseline = nvml_used(0);
     const char *more = getenv("BERTH_MODEL_OPTIONS");
     char quota[32] = "none";
     char text[1024];
-    if (room != UNLIMITED)
-        snprintf(quota, sizeof quota, "%llu", (unsigned long long)baseline + room);
-    snprintf(text, sizeof text, "quota=%s %s %s", quota, options, more ? more : "");
+    if (scenario.room)
+        snprintf(quota, sizeof quota, "%llu", (unsigned long long)baseline + scenario.room);
+    snprintf(text, sizeof text, "quota=%s %s %s", quota, scenario.options ? scenario.options : "",
+             more ? more : "");
     model.device = open_with(text);
     model.quota = usage_of(model.device).quota;
-    if (crowded)
+    if (scenario.crowded)
         crowd_caches();
 
-    for (int round = 0; round < ROUNDS; round++)
-        run_round();
+    for (size_t round = 0; round < ROUNDS; round++)
+        run_round(round);
     printf(NOTE "%u blocks, %u uses, %u refusals\n", model.granted, model.uses, model.refused);
     assert_true(model.granted > 1000 && model.uses > 500);
-    assert_int_equal(model.refused > 0, room != UNLIMITED);
+    assert_true(scenario.small_and_slow || (model.refused > 0) == (scenario.room > 0));
 
     free_everything();
     OK(berth_device_trim(model.device, 0));
@@ -379,30 +401,40 @@ static void run_model(uint64_t seed, uint64_t room, const char *options, bool cr
 
 TEST(with_no_quota)
 {
-    run_model(0, UNLIMITED, "", false);
+    run_model((struct scenario){0});
 }
 
 TEST(with_a_small_cache)
 {
-    run_model(1, UNLIMITED, "max_cache=32MiB", false);
+    run_model((struct scenario){.seed = 1, .options = "max_cache=32MiB"});
 }
 
 TEST(under_a_quota_that_often_refuses)
 {
-    run_model(0, 96 * MIB, "", false);
+    run_model((struct scenario){.room = 96 * MIB});
 }
 
 TEST(under_a_quota_that_often_refuses_with_another_seed)
 {
-    run_model(3, 128 * MIB, "", false);
+    run_model((struct scenario){.seed = 3, .room = 128 * MIB});
 }
 
-TEST(under_a_quota_so_tight_that_streams_live_on_loans)
+TEST(under_a_very_tight_quota)
 {
-    run_model(4, 12 * MIB, "", false);
+    run_model((struct scenario){.seed = 4, .room = 12 * MIB});
 }
 
 TEST(with_crowded_caches)
 {
-    run_model(5, 256 * MIB, "", true);
+    run_model((struct scenario){.seed = 5, .room = 256 * MIB, .crowded = true});
+}
+
+TEST(with_all_streams_living_on_loans_from_one_segment)
+{
+    run_model((struct scenario){.room = 2 * MIB, .small_and_slow = true});
+}
+
+TEST(with_loans_from_crowded_caches)
+{
+    run_model((struct scenario){.room = 132 * MIB, .crowded = true, .small_and_slow = true});
 }

@@ -54,6 +54,10 @@ TEST(idle_cache_does_not_keep_the_process_over_its_quota)
     OK(berth_free(device, allocate(device, GIB, NULL)));
     use_primary_context(0);
     CU(cuda.MemAlloc(&theirs, GIB));
+    berth_stream *other = NULL;
+    OK(berth_stream_wrap(device, NULL, &other));
+    OK(berth_free(device, allocate(device, usage_of(device).available, other)));
+    berth_stream_release(other);
     expect_refusal(device, 3 * GIB / 2);
     assert_true(nvml_used(0) <= 2 * GIB);
     close_device(device);

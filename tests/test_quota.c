@@ -1,6 +1,8 @@
 /* The quota, and the truth of a refusal. */
 #include "support/check.h"
 
+#include <pthread.h>
+
 static berth_refusal last_refusal(void)
 {
     berth_refusal refusal;
@@ -52,6 +54,31 @@ TEST(a_refusal_has_the_figures_and_a_remedy)
                               .available = 30 * MIB};
     assert_memory_equal(&refusal, &expected, sizeof refusal);
     run_on_new_thread(find_no_refusal, NULL);
+}
+
+static void *compete(void *device)
+{
+    berth_stream *streams[] = {new_stream(device), new_stream(device)};
+    for (int i = 0; i < 2000; i++) {
+        berth_ptr address = 0;
+        if (berth_malloc(device, 60 * MIB, streams[0], &address) != BERTH_OK)
+            assert_true(last_refusal().available < 60 * MIB);
+        OK(berth_record_use(device, address, streams[1]));
+        OK(berth_free(device, address));
+    }
+    berth_stream_release(streams[0]);
+    berth_stream_release(streams[1]);
+    return NULL;
+}
+
+TEST(a_free_that_races_with_a_refusal_does_not_make_it_untrue)
+{
+    berth_device *device = open_with("quota=100MiB overhead=none");
+    pthread_t rival;
+    pthread_create(&rival, NULL, compete, device);
+    compete(device);
+    pthread_join(rival, NULL);
+    close_device(device);
 }
 
 TEST(idle_cache_of_the_wrong_sizes_makes_way)

@@ -140,6 +140,96 @@ TEST(a_pending_free_is_awaited_before_a_refusal)
     recorded_use_is_awaited("quota=2MiB overhead=none", 2 * MIB, true);
 }
 
+TEST(each_of_many_uses_is_awaited)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    berth_stream *streams[20];
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        streams[i] = new_stream(device);
+    for (size_t slow = 0; slow < COUNT_OF(streams); slow += 6) {
+        berth_ptr address = allocate(device, BLOCK, NULL);
+        struct slow_read read = start_slow_read(native(streams[slow]), address);
+        for (size_t i = 0; i < COUNT_OF(streams); i++)
+            OK(berth_record_use(device, address, streams[i]));
+        OK(berth_free(device, address));
+        for (size_t i = 0; i < COUNT_OF(streams); i++)
+            if (i != slow)
+                OK(berth_stream_synchronize(streams[i]));
+        assert_int_equal(allocate(device, BLOCK, NULL), address);
+        overwrite(default_of(device), address);
+        OK(berth_free(device, address));
+        assert_true(saw_its_own_data(read));
+    }
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        berth_stream_release(streams[i]);
+    close_device(device);
+}
+
+TEST(a_use_through_a_second_wrapper_covers_the_work_since_the_first)
+{
+    berth_device *device = open_with(ONE_BLOCK);
+    CUstream stream = create_stream_in(berth_device_context(device));
+    berth_stream_release(wrap(device, stream));
+    berth_stream *wrapper = wrap(device, stream);
+    berth_ptr address = allocate(device, BLOCK, NULL);
+    struct slow_read read = start_slow_read(stream, address);
+    OK(berth_record_use(device, address, wrapper));
+    OK(berth_free(device, address));
+    assert_int_equal(reuse_elsewhere(device, BLOCK), address);
+    berth_stream_release(wrapper);
+    finish(device, read);
+}
+
+TEST(a_free_in_a_crowded_cache_is_fenced_like_any_other)
+{
+    static berth_ptr blocks[66 * MIB / (8 * KIB)];
+    use_primary_context(0);
+    for (int per_thread = 0; per_thread < 2; per_thread++) {
+        berth_device *device = open_with("quota=66MiB overhead=none");
+        CUstream stream = per_thread ? CU_STREAM_PER_THREAD : default_of(device);
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            blocks[i] = allocate_native(device, 8 * KIB, stream);
+        berth_stream *borrower = new_stream(device);
+        for (size_t i = COUNT_OF(blocks) - 2; i < COUNT_OF(blocks); i++) {
+            struct slow_read read = start_slow_read(stream, blocks[i]);
+            uint64_t marks = simulated ? sim.calls("cuEventRecord") : 0;
+            OK(berth_free(device, blocks[i]));
+            assert_true(!simulated || sim.calls("cuEventRecord") - marks == (uint64_t)per_thread);
+            assert_int_equal(allocate(device, 8 * KIB, borrower), blocks[i]); /* leaves a fence */
+            overwrite(native(borrower), blocks[i]);
+            assert_true(saw_its_own_data(read));
+        }
+        berth_stream_release(borrower);
+        close_device(device);
+    }
+}
+
+TEST(streams_that_each_leave_a_block_behind_share_segments)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *first = new_stream(device);
+    berth_ptr pin = allocate(device, 256, first);
+    berth_ptr address = allocate(device, 256, first);
+    struct slow_read read = start_slow_read(native(first), address);
+    OK(berth_free(device, address));
+    berth_stream_release(first);
+
+    berth_ptr blocks[200];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        berth_stream *stream = new_stream(device);
+        blocks[i] = allocate(device, 256, stream);
+        overwrite(native(stream), blocks[i]);
+        berth_stream_release(stream);
+        if (i > 0)
+            OK(berth_device_synchronize(device));
+    }
+    assert_true(usage_of(device).held <= 6 * MIB);
+    OK(berth_free(device, pin));
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        OK(berth_free(device, blocks[i]));
+    finish(device, read);
+}
+
 TEST(pending_frees_come_back_by_themselves)
 {
     berth_device *device = open_with(NULL);

@@ -192,6 +192,14 @@ bool timeline_has_ended(struct timeline *timeline)
     return ended;
 }
 
+bool timeline_is_finished(struct timeline *timeline)
+{
+    lock_acquire(&timeline->lock);
+    uint64_t ticket = final_ticket(timeline);
+    lock_release(&timeline->lock);
+    return ticket && timeline_poll(timeline) >= ticket;
+}
+
 bool timeline_is_capturing(struct timeline *timeline, bool vouched)
 {
     lock_acquire(&timeline->lock);

@@ -87,6 +87,9 @@ void timeline_let_go(struct timeline *timeline);
 bool timeline_is_in_use(struct timeline *timeline);
 bool timeline_has_ended(struct timeline *timeline);
 
+/* Whether berth has destroyed the stream, and all of its work is done. */
+bool timeline_is_finished(struct timeline *timeline);
+
 static inline void timeline_promise(struct timeline *timeline)
 {
     atomic_fetch_add_explicit(&timeline->promises, 1, memory_order_relaxed);

@@ -38,7 +38,7 @@ const char *heap_check_span(const struct heap *heap, const struct span *span,
     if (span->tags[-1] || span->tags[span->granules])
         return "a tag was written outside its span";
     bool after_hole = false;
-    uint32_t ones = 0;
+    uint32_t ones = 0; /* that the drawn blocks account for; any other is a stray */
     for (uint32_t first = 0; first < span->granules;) {
         const char *problem = check_range(heap, span, first);
         if (problem)

@@ -101,7 +101,7 @@ static ALWAYS_INLINE uint64_t shelf_revive(const struct heap *heap, struct span 
                                            uint32_t first, uint32_t length, uint32_t marks)
 {
     if (shelf_is_crowded(heap) && outline_can_draw(length))
-        outline_flip(span, marks, first, length);
+        outline_flip(span, marks != 0, first, length);
     else
         span->tags[first] = TAG_BLOCK | marks | length;
     return span_address(span, first);
@@ -118,7 +118,8 @@ static ALWAYS_INLINE uint64_t shelf_take(struct heap *heap, uint32_t length, uin
     return shelf_revive(heap, hole.span, hole.first, hole.length, marks);
 }
 
-/* As heap_take(), but the block may be drawn. */
+/* As heap_take(), but the block may be drawn. So it is cut as if it had been shelved, and then made
+ * live like any block from a shelf. */
 static ALWAYS_INLINE uint64_t shelf_cut(struct heap *heap, uint32_t number, uint32_t length,
                                         uint32_t marks)
 {

@@ -59,11 +59,14 @@ static ALWAYS_INLINE bool block_try_to_free(struct allocator *allocator, berth_p
     struct cache *cache = block_lock_owner(segment, address);
     if (unlikely(!cache))
         return false;
-    bool freed = shelf_is_crowded(segment->heap) && block_free_drawn(cache, segment, address);
-    uint32_t *tag = freed ? NULL : span_block_at(&segment->span, address);
-    if (!tag || unlikely(*tag & TAG_FREED)) {
+    if (shelf_is_crowded(segment->heap) && block_free_drawn(cache, segment, address)) {
         lock_release(&cache->lock);
-        return freed;
+        return true;
+    }
+    uint32_t *tag = span_block_at(&segment->span, address);
+    if (unlikely(!tag || (*tag & TAG_FREED))) {
+        lock_release(&cache->lock);
+        return false;
     }
     block_free_and_unlock(cache, segment, tag);
     return true;

@@ -4,7 +4,7 @@
  * A segment has one owner. It moves whole once it is idle. Before that, a hole in it can be lent:
  * the block stays in this cache, and carries a use by the borrowing stream.
  *
- * All functions here but the first need the cache's lock. */
+ * All functions here but cache_lock_merged() need the cache's lock. */
 #ifndef MEMORY_CACHE_H
 #define MEMORY_CACHE_H
 

@@ -5,7 +5,10 @@
 #include "memory/policy.h"
 #include "memory/reclaim.h"
 #include "memory/supply.h"
-#include "memory/survey.h"
+
+enum {
+    MOST_RETRIES = 32 /* a stream that keeps taking its own memory back must not hold up growth */
+};
 
 static bool grow(struct allocator *allocator, struct request *request)
 {
@@ -57,21 +60,33 @@ static bool serve(struct allocator *allocator, struct request *request)
 }
 
 /* Lowers a request that could not be served, at least by a sixteenth if `available` was wrong. */
-static void lower(struct allocator *allocator, struct request *request)
+static void lower(struct request *request, uint64_t available)
 {
-    struct survey survey = survey_caches(allocator);
-    uint64_t bytes = survey_available(allocator, &survey);
+    uint64_t bytes = available;
     if (bytes >= request->bytes)
         bytes = excess(request->bytes, larger(request->bytes / 16, 256));
     request->bytes = larger(bytes, request->least);
 }
 
-static void refuse(struct allocator *allocator, struct request *request)
+static void serve_or_refuse(struct allocator *allocator, struct request *request)
 {
-    uint64_t bytes = round_up(request->bytes, MEMORY_STEP);
-    bool over_quota = account_shortfall(&allocator->account, bytes) > 0;
-    berth_status status = over_quota ? BERTH_ERROR_QUOTA_EXCEEDED : BERTH_ERROR_OUT_OF_MEMORY;
-    request->status = allocator_refuse(allocator, status, request->bytes, &request->refusal);
+    for (int retries = 0; request->bytes > 0 && !serve(allocator, request);) {
+        uint64_t segment = round_up(request->bytes, MEMORY_STEP);
+        berth_status reason = account_shortfall(&allocator->account, segment)
+                                  ? BERTH_ERROR_QUOTA_EXCEEDED
+                                  : BERTH_ERROR_OUT_OF_MEMORY;
+        berth_refusal refusal = {0};
+        request->status = allocator_refuse(allocator, reason, request->bytes, &refusal);
+        if (request->status != BERTH_OK)
+            return;
+        if (refusal.available >= request->bytes && retries++ < MOST_RETRIES)
+            continue; /* frees take no growth lock, and one has come in since */
+        if (request->bytes == request->least) {
+            request->refusal = refusal;
+            return;
+        }
+        lower(request, refusal.available);
+    }
 }
 
 /* What one stream can do for itself, without the growth lock. */
@@ -93,12 +108,6 @@ void allocator_miss(struct allocator *allocator, struct request *request)
     request->status = allocator_enter(allocator, &guard, "allocating");
     if (request->status != BERTH_OK)
         return;
-    while (request->bytes > 0 && !serve(allocator, request)) {
-        if (request->bytes == request->least) {
-            refuse(allocator, request);
-            break;
-        }
-        lower(allocator, request);
-    }
+    serve_or_refuse(allocator, request);
     allocator_leave(allocator, &guard);
 }

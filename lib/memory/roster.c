@@ -30,6 +30,16 @@ static void assign(struct cache *cache, struct timeline *timeline)
     cache->fence = 0;
 }
 
+/* A finished stream's cache can pass on whole, live blocks and all, so that short-lived streams
+ * which each leave a block behind share segments. Only a stream of berth's own gets one: memory in
+ * a native stream's cache is harder to reclaim. */
+static bool can_pass_to(struct cache *cache, const struct timeline *heir)
+{
+    return !atomic_load(&cache->pins) &&
+           (list_is_empty(&cache->segments) ||
+            (heir->owned && !cache->native_blocks && timeline_is_finished(cache->timeline)));
+}
+
 /* Each of these three returns a locked cache for the stream, or NULL. */
 
 static struct cache *lock_existing(struct roster *roster, const struct timeline *timeline)
@@ -49,7 +59,7 @@ static struct cache *lock_recycled(struct roster *roster, struct timeline *timel
         if (atomic_load(&cache->pins))
             continue;
         lock_acquire(&cache->lock);
-        if (list_is_empty(&cache->segments) && !atomic_load(&cache->pins)) {
+        if (can_pass_to(cache, timeline)) {
             timeline_release(cache->timeline);
             assign(cache, timeline);
             return cache;

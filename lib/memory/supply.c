@@ -76,7 +76,7 @@ bool supply_from_any_pool(struct request *request)
 
 /* Gives a segment with no owner to the request's cache, and cuts the block in the same breath, so
  * that no other thread on the stream can take it. */
-static bool install(struct allocator *allocator, struct request *request, struct segment *segment)
+static void install(struct allocator *allocator, struct request *request, struct segment *segment)
 {
     struct cache *cache = request->cache;
     lock_acquire(&cache->lock);
@@ -90,7 +90,6 @@ static bool install(struct allocator *allocator, struct request *request, struct
     lock_release(&cache->lock);
     if (!installed && segment_destroy(&allocator->store, segment) != CUDA_SUCCESS)
         segment_forget(&allocator->store, segment);
-    return true;
 }
 
 /* The smallest idle segment of a locked cache that the policy allows. */
@@ -147,8 +146,10 @@ static bool adopt(struct allocator *allocator, struct request *request, bool fro
         if (moves)
             cache_remove_segment(segment);
         lock_release(&cache->lock);
-        if (moves)
-            return install(allocator, request, segment);
+        if (moves) {
+            install(allocator, request, segment);
+            return true;
+        }
     }
     return false;
 }
@@ -217,5 +218,7 @@ bool supply_from_driver(struct allocator *allocator, struct request *request, ui
     if (bytes <= allocator->account.gpu->info.total_memory)
         request->status =
             segment_create(&allocator->store, pool_of(request->bytes), bytes, &segment);
-    return segment ? install(allocator, request, segment) : request->status != BERTH_OK;
+    if (segment)
+        install(allocator, request, segment);
+    return segment || request->status != BERTH_OK;
 }

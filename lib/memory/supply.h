@@ -1,5 +1,6 @@
 /* The sources that a miss can draw on. Each returns true if the request is over: served, or failed
- * with its status set. All but the first two need the growth lock and a guard. */
+ * with its status set. All but supply_from_hit() and supply_from_pool() need the growth lock and a
+ * guard. */
 #ifndef MEMORY_SUPPLY_H
 #define MEMORY_SUPPLY_H
 

@@ -17,20 +17,23 @@ static uint64_t widest_gap_in(const struct heap *heap, const struct span *span)
     return widest << span->shift;
 }
 
-static void survey_gaps(struct cache *cache, struct survey *survey)
+/* Over the quota, a miss returns idle segments before it would use them, so they are no gaps. */
+static void survey_gaps(struct cache *cache, bool is_over_quota, struct survey *survey)
 {
     bool can_lend = !survey->sees_capture || cache_can_fence(cache);
-    for (enum pool pool = 0; can_lend && pool < POOL_COUNT; pool++) {
+    for (enum pool pool = 0; can_lend && !is_over_quota && pool < POOL_COUNT; pool++) {
         uint64_t longest = heap_longest_hole(&cache->heaps[pool]);
         survey->widest_gap = larger(survey->widest_gap, longest << pool_shift(pool));
     }
+    bool walks = !survey->sees_capture && (cache->pending_bytes || is_over_quota);
     LIST_FOR_EACH (segment, segment, &cache->segments) {
         if (segment_is_idle(segment)) {
             survey->idle += segment_bytes(segment);
-        } else if (cache->pending_bytes && !survey->sees_capture) {
+        } else if (walks) {
             uint64_t gap = widest_gap_in(segment->heap, &segment->span);
-            survey->widest_gap = larger(survey->widest_gap, gap);
-            survey->soon_idle += gap == segment_bytes(segment) ? gap : 0;
+            bool is_whole = gap == segment_bytes(segment);
+            survey->soon_idle += is_whole ? gap : 0;
+            survey->widest_gap = larger(survey->widest_gap, is_whole && is_over_quota ? 0 : gap);
         }
     }
 }
@@ -42,7 +45,7 @@ struct survey survey_caches(struct allocator *allocator)
         cache_lock_merged(cache);
         survey.in_use += cache_in_use(cache);
         if (!survey.sees_capture || !cache_is_capturing(cache))
-            survey_gaps(cache, &survey);
+            survey_gaps(cache, account_shortfall(&allocator->account, 0) > 0, &survey);
         lock_release(&cache->lock);
     }
     return survey;

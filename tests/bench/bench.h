@@ -40,6 +40,7 @@ struct result {
     double mean;
     double tail; /* the 99th percentile of pairs timed one by one, the clock's cost included */
     double host_bytes; /* for each live block */
+    bool grew;         /* it took GPU memory while it was timed */
 };
 
 struct workload {

@@ -25,6 +25,7 @@ struct run {
     pthread_barrier_t barrier;
     struct warmth warmth;
     bool warm;
+    bool grew;
     size_t host_bytes;
     uint32_t sizes[SIZE_COUNT];
 };
@@ -102,6 +103,9 @@ static void *work(void *argument)
         *block = make_block(run->contender, worker->lane, run->sizes, next_random(&worker->random));
     warm_up(worker);
     run_window(worker);
+    if (meet(run))
+        run->grew = has_grown(&run->warmth);
+    meet(run);
     for (int i = 0; i < TAIL_PAIRS; i++) {
         double start = now();
         replace(worker, 1);
@@ -155,6 +159,7 @@ struct result run_churn(const struct workload *workload, const struct contender 
 
     struct result result = {
         .mean = wall_time_per_pair(workers, count),
+        .grew = run.grew,
         .tail = quantile(latencies, count * TAIL_PAIRS, 0.99),
         .host_bytes = (double)excess(run.host_bytes, host_before) / (double)(count * run.live),
     };

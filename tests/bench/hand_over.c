@@ -94,6 +94,7 @@ struct result run_hand_over(const struct workload *workload, const struct conten
         run_window(&run);
     while (!is_warm(&warmth));
     struct result result = {.mean = run_window(&run)};
+    result.grew = has_grown(&warmth);
     produce(&run, TAIL_PAIRS, true);
     pass(&run, (struct slot){0});
     pthread_join(consumer, NULL);

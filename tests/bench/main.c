@@ -1,12 +1,12 @@
-/* Runs berth beside other allocators. docs/performance.md describes the method.
- *
- * Usage: bench [--rounds N] [--only-berth] [WORKLOAD | TRACE]... */
-#include "bench.h"
+/* Runs berth beside other allocators. docs/performance.md describes the method. */
+#include "rig.h"
 
 #include <berth/berth.h>
 #include <dlfcn.h>
+#include <getopt.h>
 #include <libgen.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -27,6 +27,7 @@ static struct entrant {
     double means[MOST_ROUNDS];
     double tails[MOST_ROUNDS];
     double host_bytes;
+    int rounds_with_growth;
 } entrants[] = {
     {"berth", NULL, &berth_contender},
     {"berth native", NULL, &berth_native_contender},
@@ -52,8 +53,10 @@ static void start_cuda(void)
     if (berth_device_describe(0, &gpu, sizeof gpu) != BERTH_OK ||
         berth_driver_describe(&driver, sizeof driver) != BERTH_OK)
         die("%s", berth_last_error());
-    printf("%s, driver for CUDA %d.%d, %ld CPUs\n", gpu.name, driver.version / 1000,
-           driver.version % 1000 / 10, sysconf(_SC_NPROCESSORS_ONLN));
+    cpu_set_t cpus;
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    printf("%s, driver for CUDA %d.%d, %d CPUs\n", gpu.name, driver.version / 1000,
+           driver.version % 1000 / 10, CPU_COUNT(&cpus));
     if (driver.simulated)
         puts("This is the simulator: the times show only that the benchmark runs.");
 
@@ -80,7 +83,7 @@ static const char *load_peer(struct entrant *peer)
         return "this program cannot find itself";
     snprintf(path, sizeof path, "%s/%s", dirname(self), peer->module);
     if (access(path, F_OK) != 0)
-        return "it was not installed when tests/bench/build-peers ran";
+        return "tests/bench/build-peers did not find it, or could not build it";
     void *module = dlopen(path, RTLD_NOW);
     peer->contender = module ? dlsym(module, "peer") : NULL;
     return peer->contender ? NULL : dlerror();
@@ -103,6 +106,20 @@ static bool enters(const struct entrant *entrant, const struct workload *workloa
     return entrant->contender && (entrant < entrants + FIRST_PEER || !workload->berth_only);
 }
 
+/* Compares a million blocks with a thousand, once both have run. */
+static void report_scale(const struct workload *workload, double median)
+{
+    static double medians[2];
+    if (!workload->berth_only)
+        return;
+    bool is_million = workload->live > 1000;
+    medians[is_million] = median;
+    if (is_million)
+        printf("  host memory: %.1f bytes a block\n", entrants[BERTH].host_bytes);
+    if (medians[0] > 0 && medians[1] > 0)
+        printf("  a million blocks against a thousand: %.2fx\n", medians[1] / medians[0]);
+}
+
 static void report(const struct workload *workload, size_t rounds)
 {
     double berth = quantile(entrants[BERTH].means, rounds, 0.5);
@@ -113,9 +130,11 @@ static void report(const struct workload *workload, size_t rounds)
         if (!enters(entrant, workload))
             continue;
         double median = quantile(entrant->means, rounds, 0.5);
-        printf("  %-20s %9.1f %8.1f - %8.1f %9.0f %7.2fx\n", entrant->name, median,
-               entrant->means[0], entrant->means[rounds - 1], quantile(entrant->tails, rounds, 0.5),
-               median / berth);
+        printf("  %-20s %9.1f %8.1f - %8.1f %9.0f %7.2fx", entrant->name, median, entrant->means[0],
+               entrant->means[rounds - 1], quantile(entrant->tails, rounds, 0.5), median / berth);
+        if (entrant->rounds_with_growth)
+            printf("  grew while timed in %d of %zu rounds", entrant->rounds_with_growth, rounds);
+        putchar('\n');
         if (entrant >= entrants + FIRST_PEER && (!fastest || median < fastest_median)) {
             fastest = entrant->name;
             fastest_median = median;
@@ -124,13 +143,7 @@ static void report(const struct workload *workload, size_t rounds)
     if (fastest)
         printf("  fastest peer: %s, at %.2fx berth's time\n", fastest, fastest_median / berth);
 
-    static double with_a_thousand;
-    if (strcmp(workload->name, "thousand") == 0)
-        with_a_thousand = berth;
-    if (strcmp(workload->name, "million") == 0)
-        printf("  host memory: %.1f bytes a block\n", entrants[BERTH].host_bytes);
-    if (strcmp(workload->name, "million") == 0 && with_a_thousand > 0)
-        printf("  against a thousand blocks: %.2fx\n", berth / with_a_thousand);
+    report_scale(workload, berth);
     fflush(stdout);
 }
 
@@ -145,52 +158,73 @@ static void race(const struct workload *workload, size_t rounds)
             struct result result = workload->run(workload, entrant->contender);
             entrant->means[round] = result.mean;
             entrant->tails[round] = result.tail;
+            entrant->rounds_with_growth = (round ? entrant->rounds_with_growth : 0) + result.grew;
             entrant->host_bytes = result.host_bytes;
         }
     }
     report(workload, rounds);
 }
 
-static void race_by_name(char *name, size_t rounds)
+static struct workload find_workload(char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
-        if (strcmp(workloads[i].name, name) == 0) {
-            race(&workloads[i], rounds);
-            return;
-        }
-    }
+    for (size_t i = 0; i < COUNT_OF(workloads); i++)
+        if (strcmp(workloads[i].name, name) == 0)
+            return workloads[i];
+
     struct workload trace = {.run = run_trace};
     struct script_error error;
     FILE *file = fopen(name, "rb");
     if (!file)
-        die("%s is no trace, and none of same, mixed, threads, hand-over, thousand, million", name);
+        die("%s is neither a workload nor a trace; see --help", name);
     if (!script_read(file, &trace.script, &error))
         die("%s: line %u: %s", name, error.line, error.reason);
     fclose(file);
     if (trace.script.block_count == 0)
         die("%s allocates nothing", name);
     trace.name = basename(name);
-    race(&trace, rounds);
-    script_destroy(&trace.script);
+    return trace;
+}
+
+static _Noreturn void print_usage(FILE *file, int status)
+{
+    fprintf(file, "Usage: bench [--rounds 1..%d] [--only-berth] WORKLOAD...\n", MOST_ROUNDS);
+    fputs("A workload is a trace file, or one of:", file);
+    for (size_t i = 0; i < COUNT_OF(workloads); i++)
+        fprintf(file, " %s", workloads[i].name);
+    fputc('\n', file);
+    exit(status);
 }
 
 int main(int argc, char **argv)
 {
+    static const struct option flags[] = {
+        {"rounds", required_argument, NULL, 'r'},
+        {"only-berth", no_argument, NULL, 'o'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
     uint64_t rounds = 5;
     bool only_berth = false;
-    int first = 1;
-    for (; first < argc && argv[first][0] == '-'; first++) {
-        if (strcmp(argv[first], "--only-berth") == 0)
-            only_berth = true;
-        else if (strcmp(argv[first], "--rounds") != 0 || ++first == argc ||
-                 !number_parse(argv[first], &rounds) || rounds < 1 || rounds > MOST_ROUNDS)
-            die("Usage: bench [--rounds 1..%d] [--only-berth] [WORKLOAD | TRACE]...", MOST_ROUNDS);
+    for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
+        only_berth |= flag == 'o';
+        if (flag == 'h')
+            print_usage(stdout, EXIT_SUCCESS);
+        if (flag == '?' || (flag == 'r' && !number_parse(optarg, &rounds)))
+            print_usage(stderr, EXIT_FAILURE);
     }
+    if (optind == argc || rounds < 1 || rounds > MOST_ROUNDS)
+        print_usage(stderr, EXIT_FAILURE);
+
+    size_t count = (size_t)(argc - optind);
+    struct workload *chosen = allocate_host(count, sizeof *chosen);
+    for (size_t i = 0; i < count; i++)
+        chosen[i] = find_workload(argv[(size_t)optind + i]);
     start_cuda();
     load_peers(only_berth);
-    for (size_t i = 0; first == argc && i < COUNT_OF(workloads); i++)
-        race(&workloads[i], rounds);
-    for (int i = first; i < argc; i++)
-        race_by_name(argv[i], rounds);
+    for (size_t i = 0; i < count; i++) {
+        race(&chosen[i], rounds);
+        script_destroy(&chosen[i].script);
+    }
+    free(chosen);
     return EXIT_SUCCESS;
 }

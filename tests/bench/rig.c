@@ -46,12 +46,17 @@ void close_lanes(const struct contender *contender, struct lane *lanes, int coun
     free(lanes);
 }
 
-bool is_warm(struct warmth *warmth)
+bool has_grown(struct warmth *warmth)
 {
     size_t before = warmth->unused;
     size_t total = 0;
     check_cuda(cuda.MemGetInfo(&warmth->unused, &total));
-    return warmth->unused == before || ++warmth->windows == MOST_WARM_WINDOWS;
+    return warmth->unused != before;
+}
+
+bool is_warm(struct warmth *warmth)
+{
+    return !has_grown(warmth) || ++warmth->windows == MOST_WARM_WINDOWS;
 }
 
 void draw_sizes(const struct workload *workload, uint32_t sizes[SIZE_COUNT])

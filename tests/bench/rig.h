@@ -26,6 +26,9 @@ struct warmth {
 };
 bool is_warm(struct warmth *warmth);
 
+/* Since the last call of either. */
+bool has_grown(struct warmth *warmth);
+
 /* The same for every contender. */
 void draw_sizes(const struct workload *workload, uint32_t sizes[SIZE_COUNT]);
 

@@ -1,4 +1,4 @@
-/* A trace, on one thread, after two passes that warm the cache. The figure is time over blocks. */
+/* A trace, again and again on one thread. The figure is time over blocks. */
 #include "rig.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@ struct block {
     uint64_t address;
     size_t bytes;
     const struct lane *owner;
-    const struct lane *user; /* of several, the last */
+    const struct lane *user; /* of several, the last: RMM and CUDA's pool can be told of only one */
 };
 
 struct run {
@@ -48,6 +48,15 @@ static void play(const struct run *run, double *latencies)
         release(run, &run->blocks[i]);
 }
 
+static double run_window(const struct run *run)
+{
+    double start = now();
+    size_t blocks = 0;
+    for (; now() < start + WINDOW_NANOSECONDS; blocks += run->script->block_count)
+        play(run, NULL);
+    return (now() - start) / (double)blocks;
+}
+
 struct result run_trace(const struct workload *workload, const struct contender *contender)
 {
     const struct script *script = &workload->script;
@@ -56,11 +65,12 @@ struct result run_trace(const struct workload *workload, const struct contender 
                       allocate_host(script->block_count, sizeof *run.blocks)};
     double *latencies = allocate_host(script->block_count, sizeof *latencies);
 
-    play(&run, NULL);
-    play(&run, NULL);
-    double start = now();
-    play(&run, NULL);
-    struct result result = {.mean = (now() - start) / script->block_count};
+    struct warmth warmth = {0};
+    do
+        run_window(&run);
+    while (!is_warm(&warmth));
+    struct result result = {.mean = run_window(&run)};
+    result.grew = has_grown(&warmth);
     play(&run, latencies);
     result.tail = quantile(latencies, script->block_count, 0.99);
 
