@@ -79,9 +79,9 @@ static COLD berth_status fail_arguments(const char *function, berth_ptr *out)
                 function);
 }
 
-static ALWAYS_INLINE bool may_hit(const berth_device *device, size_t bytes)
+static ALWAYS_INLINE bool may_hit(berth_device *device, size_t bytes)
 {
-    return likely(!is_forked() && !device->trace && hit_is_possible(bytes));
+    return likely(!is_forked() && !device->trace && hit_is_possible(&device->allocator, bytes));
 }
 
 berth_status berth_malloc(berth_device *device, size_t bytes, berth_stream *stream, berth_ptr *out)

@@ -12,11 +12,19 @@ struct allocator {
     struct context *context;
     uint64_t max_cache;
     atomic_bool is_near_limit;
+    /* Set, under the growth lock, by a request that keeps losing freed memory to the streams that
+     * freed it. All others then queue for that lock, so what is free stays free. */
+    atomic_bool is_contested;
     struct roster roster;
     struct store store;
     struct account account;
     CUresult trouble; /* the first failure of a step of reclaim since allocator_enter() */
 };
+
+static ALWAYS_INLINE bool allocator_is_contested(struct allocator *allocator)
+{
+    return unlikely(atomic_load_explicit(&allocator->is_contested, memory_order_relaxed));
+}
 
 struct request {
     struct cache *cache; /* pinned */

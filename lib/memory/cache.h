@@ -33,6 +33,7 @@ struct cache {
 
     _Alignas(CACHE_LINE) struct map uses; /* the address of a live block -> its first use */
     _Atomic(struct use *) pending;        /* needs no lock to add to */
+    atomic_uint arriving; /* blocks that are tagged as freed, and not on that list yet */
 
     _Alignas(CACHE_LINE) struct list segments;
     pthread_mutex_t collecting; /* held while pending blocks are off their list */

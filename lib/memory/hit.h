@@ -5,9 +5,9 @@
 
 #include "memory/policy.h"
 
-static ALWAYS_INLINE bool hit_is_possible(size_t bytes)
+static ALWAYS_INLINE bool hit_is_possible(struct allocator *allocator, size_t bytes)
 {
-    return bytes - 1 < LARGE_MOST;
+    return bytes - 1 < LARGE_MOST && !allocator_is_contested(allocator);
 }
 
 /* Out of line, so that a hit on a shelf has few registers to save. */

@@ -1,13 +1,14 @@
 /* The slow path of an allocation: the order in which a request tries its sources, from those that
  * cost nothing to those that tie streams together or wait. It is refused only after all of them. */
 #include "memory/allocator.h"
+#include "memory/hit.h"
 #include "memory/pending.h"
 #include "memory/policy.h"
 #include "memory/reclaim.h"
 #include "memory/supply.h"
 
 enum {
-    MOST_RETRIES = 32 /* a stream that keeps taking its own memory back must not hold up growth */
+    MOST_RETRIES = 32 /* for hits that were under way, and a driver with less than it claims */
 };
 
 static bool grow(struct allocator *allocator, struct request *request)
@@ -79,8 +80,11 @@ static void serve_or_refuse(struct allocator *allocator, struct request *request
         request->status = allocator_refuse(allocator, reason, request->bytes, &refusal);
         if (request->status != BERTH_OK)
             return;
-        if (refusal.available >= request->bytes && retries++ < MOST_RETRIES)
-            continue; /* frees take no growth lock, and one has come in since */
+        if (refusal.available >= request->bytes && retries++ < MOST_RETRIES) {
+            /* Frees take no growth lock, and one has come in since. */
+            atomic_store(&allocator->is_contested, true);
+            continue;
+        }
         if (request->bytes == request->least) {
             request->refusal = refusal;
             return;
@@ -92,7 +96,7 @@ static void serve_or_refuse(struct allocator *allocator, struct request *request
 /* What one stream can do for itself, without the growth lock. */
 static bool serve_alone(struct allocator *allocator, struct request *request)
 {
-    if (request->bytes > LARGE_MOST)
+    if (!hit_is_possible(allocator, request->bytes))
         return false;
     if (supply_from_hit(allocator, request))
         return true;
@@ -109,5 +113,7 @@ void allocator_miss(struct allocator *allocator, struct request *request)
     if (request->status != BERTH_OK)
         return;
     serve_or_refuse(allocator, request);
+    if (allocator_is_contested(allocator))
+        atomic_store(&allocator->is_contested, false);
     allocator_leave(allocator, &guard);
 }

@@ -1,5 +1,7 @@
 #include "memory/pending.h"
 
+#include <sched.h>
+
 /* What one collection knows of a timeline. It asks the driver about each once, and stays off the
  * timeline's cache line, which the freeing thread keeps writing. */
 struct progress {
@@ -113,6 +115,8 @@ void pending_collect(struct cache *cache)
 
 CUresult pending_settle(struct cache *cache, bool may_drain)
 {
+    while (atomic_load(&cache->arriving))
+        sched_yield(); /* a survey counts those already */
     pthread_mutex_lock(&cache->collecting);
     struct use *list = atomic_exchange(&cache->pending, NULL);
     CUresult result = CUDA_SUCCESS;

@@ -69,6 +69,7 @@ void uses_defer_and_unlock(struct block block)
     struct use *first = as_use(map_remove(&cache->uses, address_of(block)));
     cache->pending_bytes += bytes;
     *block.tag = (*block.tag & ~(BLOCK_USED | BLOCK_NATIVE)) | TAG_FREED;
+    atomic_fetch_add_explicit(&cache->arriving, 1, memory_order_relaxed);
     lock_release(&cache->lock);
 
     struct use *use = first;
@@ -78,6 +79,7 @@ void uses_defer_and_unlock(struct block block)
         use->ticket = take_ticket(use, bytes);
     } while ((use = use->another));
     pending_push(cache, first, first);
+    atomic_fetch_sub_explicit(&cache->arriving, 1, memory_order_release);
 }
 
 static void destroy_uses_of_block(struct use *use, bool is_live)
