@@ -30,6 +30,7 @@ extern struct cuda {
 
 extern const struct contender berth_contender;
 extern const struct contender berth_native_contender;
+extern const struct contender berth_native_malloc_contender; /* its uses go through a wrapper */
 extern const struct contender cuda_pool_contender;
 
 PRINTF_LIKE(1) _Noreturn void die(const char *format, ...);
@@ -52,6 +53,7 @@ struct workload {
     size_t most;
     bool uniform; /* sizes; otherwise log-uniform */
     bool berth_only;
+    size_t detour; /* each pair first waits for a random word of a table this long */
     struct script script;
 };
 

@@ -22,6 +22,8 @@ static struct block make_block(const struct contender *contender, const struct l
 struct run {
     const struct contender *contender;
     size_t live;
+    size_t detour;
+    volatile uint64_t *zeros; /* that many */
     pthread_barrier_t barrier;
     struct warmth warmth;
     bool warm;
@@ -51,6 +53,8 @@ static void replace(struct worker *worker, size_t pairs)
     while (pairs-- > 0) {
         uint64_t random = next_random(&state);
         struct block *block = &worker->blocks[(random >> 32) * run->live >> 32];
+        if (run->detour)
+            block += run->zeros[(uint64_t)(uint32_t)random * run->detour >> 32];
         contender.release(worker->lane, block->address, run->sizes[block->size_index]);
         *block = make_block(&contender, worker->lane, run->sizes, random);
     }
@@ -136,7 +140,10 @@ static double wall_time_per_pair(const struct worker *workers, size_t count)
 struct result run_churn(const struct workload *workload, const struct contender *contender)
 {
     size_t count = (size_t)workload->threads;
-    struct run run = {.contender = contender, .live = workload->live};
+    struct run run = {.contender = contender, .live = workload->live, .detour = workload->detour};
+    run.zeros = allocate_host(run.detour, sizeof *run.zeros);
+    for (size_t i = 0; i < run.detour; i++)
+        run.zeros[i] = 0; /* so that each page is real */
     draw_sizes(workload, run.sizes);
     pthread_barrier_init(&run.barrier, NULL, (unsigned)count);
     struct worker *workers = allocate_host(count, sizeof *workers);
@@ -164,6 +171,7 @@ struct result run_churn(const struct workload *workload, const struct contender 
         .host_bytes = (double)excess(run.host_bytes, host_before) / (double)(count * run.live),
     };
     pthread_barrier_destroy(&run.barrier);
+    free((void *)run.zeros);
     free(latencies);
     free(blocks);
     free(workers);

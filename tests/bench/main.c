@@ -1,4 +1,5 @@
 /* Runs berth beside other allocators. docs/performance.md describes the method. */
+#include "race.h"
 #include "rig.h"
 
 #include <berth/berth.h>
@@ -11,26 +12,12 @@
 #include <string.h>
 #include <unistd.h>
 
-enum {
-    MOST_ROUNDS = 99,
-    BERTH = 0,
-    BERTH_NATIVE = 1,
-    FIRST_PEER = 2,
-};
-
 struct cuda cuda;
 
-static struct entrant {
-    const char *name;
-    const char *module;
-    const struct contender *contender; /* NULL: skipped */
-    double means[MOST_ROUNDS];
-    double tails[MOST_ROUNDS];
-    double host_bytes;
-    int rounds_with_growth;
-} entrants[] = {
+struct entrant entrants[ENTRANTS] = {
     {"berth", NULL, &berth_contender},
     {"berth native", NULL, &berth_native_contender},
+    {"berth native malloc", NULL, &berth_native_malloc_contender},
     {"CUDA pool", NULL, &cuda_pool_contender},
     {"PyTorch", "with_pytorch.so"},
     {"RMM", "with_rmm.so"},
@@ -43,6 +30,8 @@ static const struct workload workloads[] = {
     {"threads", run_churn, 8, 1000, 256, 16 * MIB},
     {"hand-over", run_hand_over, 2, 0, 256, 16 * MIB},
     {"thousand", run_churn, 1, 1000, 256, 4 * KIB, .uniform = true, .berth_only = true},
+    {"floor", run_churn, 1, 1000, 256, 4 * KIB, .uniform = true, .berth_only = true,
+     .detour = 1000000},
     {"million", run_churn, 1, 1000000, 256, 4 * KIB, .uniform = true, .berth_only = true},
 };
 
@@ -101,68 +90,30 @@ static void load_peers(bool only_berth)
     }
 }
 
-static bool enters(const struct entrant *entrant, const struct workload *workload)
+static bool enters(size_t entrant, const struct workload *workload)
 {
-    return entrant->contender && (entrant < entrants + FIRST_PEER || !workload->berth_only);
+    if (entrant == BERTH_NATIVE_MALLOC)
+        return workload->run == run_hand_over;
+    return entrants[entrant].contender && (entrant < FIRST_PEER || !workload->berth_only);
 }
 
-/* Compares a million blocks with a thousand, once both have run. */
-static void report_scale(const struct workload *workload, double median)
+/* A round runs every entrant on every workload, so that a slow spell of the machine falls on all.
+ */
+static void run_round(struct race *races, size_t count, size_t round)
 {
-    static double medians[2];
-    if (!workload->berth_only)
-        return;
-    bool is_million = workload->live > 1000;
-    medians[is_million] = median;
-    if (is_million)
-        printf("  host memory: %.1f bytes a block\n", entrants[BERTH].host_bytes);
-    if (medians[0] > 0 && medians[1] > 0)
-        printf("  a million blocks against a thousand: %.2fx\n", medians[1] / medians[0]);
-}
-
-static void report(const struct workload *workload, size_t rounds)
-{
-    double berth = quantile(entrants[BERTH].means, rounds, 0.5);
-    const char *fastest = NULL;
-    double fastest_median = 0;
-    printf("\n%-22s %9s %19s %9s %8s\n", workload->name, "median ns", "range", "p99", "/ berth");
-    for (struct entrant *entrant = entrants; entrant < entrants + COUNT_OF(entrants); entrant++) {
-        if (!enters(entrant, workload))
-            continue;
-        double median = quantile(entrant->means, rounds, 0.5);
-        printf("  %-20s %9.1f %8.1f - %8.1f %9.0f %7.2fx", entrant->name, median, entrant->means[0],
-               entrant->means[rounds - 1], quantile(entrant->tails, rounds, 0.5), median / berth);
-        if (entrant->rounds_with_growth)
-            printf("  grew while timed in %d of %zu rounds", entrant->rounds_with_growth, rounds);
-        putchar('\n');
-        if (entrant >= entrants + FIRST_PEER && (!fastest || median < fastest_median)) {
-            fastest = entrant->name;
-            fastest_median = median;
-        }
-    }
-    if (fastest)
-        printf("  fastest peer: %s, at %.2fx berth's time\n", fastest, fastest_median / berth);
-
-    report_scale(workload, berth);
-    fflush(stdout);
-}
-
-/* Each round runs everyone once, so that a slow spell of the machine falls on all alike. */
-static void race(const struct workload *workload, size_t rounds)
-{
-    for (size_t round = 0; round < rounds; round++) {
-        for (size_t turn = 0; turn < COUNT_OF(entrants); turn++) {
-            struct entrant *entrant = &entrants[(round + turn) % COUNT_OF(entrants)];
-            if (!enters(entrant, workload))
+    for (struct race *race = races; race < races + count; race++) {
+        for (size_t turn = 0; turn < ENTRANTS; turn++) {
+            size_t entrant = (round + turn) % ENTRANTS;
+            if (!enters(entrant, &race->workload))
                 continue;
-            struct result result = workload->run(workload, entrant->contender);
-            entrant->means[round] = result.mean;
-            entrant->tails[round] = result.tail;
-            entrant->rounds_with_growth = (round ? entrant->rounds_with_growth : 0) + result.grew;
-            entrant->host_bytes = result.host_bytes;
+            struct tally *tally = &race->tallies[entrant];
+            struct result result = race->workload.run(&race->workload, entrants[entrant].contender);
+            tally->means[tally->rounds] = result.mean;
+            tally->tails[tally->rounds++] = result.tail;
+            tally->rounds_with_growth += result.grew;
+            tally->host_bytes = result.host_bytes;
         }
     }
-    report(workload, rounds);
 }
 
 static struct workload find_workload(char *name)
@@ -216,15 +167,17 @@ int main(int argc, char **argv)
         print_usage(stderr, EXIT_FAILURE);
 
     size_t count = (size_t)(argc - optind);
-    struct workload *chosen = allocate_host(count, sizeof *chosen);
+    struct race *races = allocate_host(count, sizeof *races);
     for (size_t i = 0; i < count; i++)
-        chosen[i] = find_workload(argv[(size_t)optind + i]);
+        races[i].workload = find_workload(argv[(size_t)optind + i]);
     start_cuda();
     load_peers(only_berth);
-    for (size_t i = 0; i < count; i++) {
-        race(&chosen[i], rounds);
-        script_destroy(&chosen[i].script);
-    }
-    free(chosen);
+    fflush(stdout);
+    for (size_t round = 0; round < rounds; round++)
+        run_round(races, count, round);
+    report(races, count);
+    for (size_t i = 0; i < count; i++)
+        script_destroy(&races[i].workload.script);
+    free(races);
     return EXIT_SUCCESS;
 }

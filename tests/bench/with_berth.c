@@ -69,3 +69,5 @@ const struct contender berth_contender = {open_wrapped, allocate, release, relea
                                           close_device};
 const struct contender berth_native_contender = {open_native, allocate_native, release,
                                                  release_used, close_device};
+const struct contender berth_native_malloc_contender = {open_wrapped, allocate_native, release,
+                                                        release_used, close_device};

@@ -1,0 +1,36 @@
+/* Who takes part, and what each has measured. */
+#ifndef BENCH_RACE_H
+#define BENCH_RACE_H
+
+#include "bench.h"
+
+enum {
+    BERTH = 0,
+    BERTH_NATIVE_MALLOC = 2,
+    FIRST_PEER = 3,
+    ENTRANTS = 7,
+    MOST_ROUNDS = 99,
+};
+
+extern struct entrant {
+    const char *name;
+    const char *module;
+    const struct contender *contender; /* NULL: skipped */
+} entrants[ENTRANTS];
+
+struct tally {
+    size_t rounds; /* 0: it did not take part */
+    size_t rounds_with_growth;
+    double means[MOST_ROUNDS];
+    double tails[MOST_ROUNDS];
+    double host_bytes;
+};
+
+struct race {
+    struct workload workload;
+    struct tally tallies[ENTRANTS];
+};
+
+void report(struct race *races, size_t count);
+
+#endif
