@@ -1,11 +1,9 @@
-/* The public allocations. Each tries a hit inline, and leaves all else to a function out of line.
- */
+/* The public allocations. Each tries a hit inline, and does all else out of line. */
 #include "device/device.h"
 #include "device/refusal.h"
 #include "memory/hit.h"
 
-/* Serves a request whose cache is pinned, with the help of the pressure callbacks, and unpins it.
- */
+/* Serves a request whose cache is pinned, with the pressure callbacks' help, and unpins it. */
 static berth_status serve(berth_device *device, struct request *request)
 {
     const struct request asked = *request;

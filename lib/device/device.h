@@ -12,8 +12,7 @@
 struct berth_stream {
     berth_device *device;
     CUstream handle;
-    /* Pinned, and its timeline held. NULL for the per-thread token, which is a stream per caller.
-     */
+    /* Pinned, and its timeline held. NULL for the per-thread token, a stream per caller. */
     struct cache *cache;
     /* Each is also one of the device's. The default stream starts with none, and ends with it. */
     atomic_uint references;

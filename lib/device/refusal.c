@@ -10,8 +10,7 @@ static const char *remedy(const berth_refusal *refusal)
 {
     if (refusal->flags & BERTH_USAGE_CAPTURING)
         return "A stream is capturing a graph, which keeps part of the cache out of reach: trim "
-               "the "
-               "cache before the capture, or ask again after it";
+               "the cache before the capture, or ask again after it";
     if (refusal->status == BERTH_ERROR_OUT_OF_MEMORY)
         return "Free some memory or ask for less; nvidia-smi shows who else holds the GPU";
 

@@ -15,8 +15,7 @@ enum refused {
 /* Sets this thread's message and last refusal, and returns the status. */
 COLD berth_status fail_refused(enum refused what, const berth_refusal *refusal);
 
-/* What a thread knows of its last failure. Those inside a pressure callback are not the caller's.
- */
+/* What a thread knows of its last failure. Those in a pressure callback are not the caller's. */
 struct failure {
     char message[MESSAGE_BYTES];
     berth_refusal refusal;

@@ -1,6 +1,5 @@
 /* How big a new segment is, and how big a hole may be split: generous while there is room, and
- * strict as the limit nears. These are preferences; before a refusal, any hole that fits will do.
- */
+ * strict as the limit nears. These are preferences; before a refusal, any hole will do. */
 #ifndef MEMORY_POLICY_H
 #define MEMORY_POLICY_H
 

@@ -10,11 +10,10 @@
 
 struct cache;
 
-/* A free reads `owner` without a lock, so a record is reused but not freed while the store lasts.
- */
+/* A free reads `owner` without a lock, so a record is reused, and freed only with the store. */
 struct segment {
-    _Alignas(64) _Atomic(struct cache *)
-        owner;         /* changes under the old or new owner's lock; guards the rest */
+    /* Changes under the old or the new owner's lock, which guards the rest. */
+    _Alignas(64) _Atomic(struct cache *) owner;
     struct heap *heap; /* its owner's, for its pool */
     struct list link;  /* in its owner, or among the spare records */
     struct span span;
