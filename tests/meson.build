@@ -88,6 +88,10 @@ foreach backing : ['segments', 'paged']
 endforeach
 
 subdir('cpp')
+subdir('fuzz')
+subdir('manual')
+subdir('report')
+subdir('soak')
 test('command', find_program('test_command.sh'), args: meson.project_build_root(),
      depends: [simulator, berth_command, bench], timeout: 600)
 if get_option('examples')
