@@ -1,8 +1,13 @@
+# These need no driver, and of the core only its helpers.
+input_sources = files(
+  'dictionary.c', 'json.c', 'quoted.c', 'reading.c', 'script.c', 'snapshot.c',
+)
 script_reader = declare_dependency(
-  link_with: static_library('script', 'player.c', 'script.c',
+  link_with: static_library('script', input_sources, 'player.c',
                             include_directories: private_includes, link_with: berth_core),
   include_directories: '.',
 )
+snapshot_reader = script_reader
 
 # The shared library comes first, so only helpers such as the hash table come from the core.
 berth_command = executable(
