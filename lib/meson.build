@@ -2,7 +2,8 @@
 sources = files(
   'base/bulk.c', 'base/folder.c', 'base/fork.c', 'base/host.c', 'base/lease.c', 'base/lock.c',
   'base/lockfile.c', 'base/log.c', 'base/map.c', 'base/options.c', 'base/options_text.c',
-  'base/patience.c', 'base/size.c', 'base/status.c', 'base/trace.c',
+  'base/patience.c', 'base/size.c', 'base/status.c', 'base/tagbook.c', 'base/text.c',
+  'base/trace.c',
 
   'heap/check.c', 'heap/heap.c', 'heap/outline.c', 'heap/shelf.c', 'heap/span.c',
 
@@ -21,9 +22,10 @@ sources = files(
   'memory/survey.c', 'memory/table.c', 'memory/uses.c',
 
   'device/allocate.c', 'device/code.c', 'device/device.c', 'device/event.c', 'device/free.c',
-  'device/graph.c', 'device/link.c', 'device/listing.c', 'device/lots.c', 'device/open.c',
-  'device/partition.c', 'device/pressure.c', 'device/refusal.c', 'device/registry.c',
-  'device/route.c', 'device/stream.c', 'device/sweep.c', 'device/usage.c', 'device/wait.c',
+  'device/graph.c', 'device/holders.c', 'device/link.c', 'device/listing.c', 'device/lots.c',
+  'device/open.c', 'device/partition.c', 'device/pressure.c', 'device/refusal.c',
+  'device/registry.c', 'device/route.c', 'device/stream.c', 'device/sweep.c', 'device/tags.c',
+  'device/usage.c', 'device/wait.c',
 
   'array/access.c', 'array/array.c', 'array/builtin.c', 'array/derive.c', 'array/dlpack.c',
   'array/dtype.c', 'array/job.c', 'array/map.c', 'array/view.c', 'array/walk.c', 'array/wrap.c',
@@ -36,6 +38,8 @@ sources = files(
 
   'share/export.c', 'share/hand_over.c', 'share/import.c', 'share/reach.c', 'share/share.c',
   'share/token.c',
+
+  'inspect/layout.c', 'inspect/snapshot.c',
 )
 
 berth_core = static_library(

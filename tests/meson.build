@@ -54,7 +54,7 @@ foreach name : [
   'test_allocator', 'test_arrays', 'test_capture', 'test_conformance', 'test_conformance_code',
   'test_conformance_mapping', 'test_contexts', 'test_dlpack', 'test_edge_cases', 'test_events',
   'test_fill', 'test_fork', 'test_graphs', 'test_groups', 'test_heap', 'test_host_copies',
-  'test_huge',
+  'test_huge', 'test_inspect',
   'test_kernels', 'test_kills', 'test_ledger', 'test_listing', 'test_model', 'test_operations',
   'test_options', 'test_ordering', 'test_overhead', 'test_paged', 'test_partitions',
   'test_pressure', 'test_quota', 'test_routes', 'test_run_code', 'test_run_memory',

@@ -43,6 +43,10 @@ TEST(the_quota_bounds_the_sum_of_the_members_with_their_contexts)
     berth_ptr block = 0;
     FAILS(berth_malloc(device, usage.available + 1, NULL, &block), QUOTA_EXCEEDED,
           "over the quota of 2048 MiB on its group");
+    char holders[128];
+    snprintf(holders, sizeof holders, "holders: process %d \"test_groups\" (%s), this process (",
+             other, SIZE_TEXT(board->figures[0]));
+    assert_non_null(strstr(berth_last_error(), holders));
     assert_int_equal(counters_of(device).driver_allocations, 0);
     assert_int_equal(last_refusal().flags, BERTH_USAGE_GROUP_FULL);
     assert_int_equal(last_refusal().limit_used, usage.group_used);

@@ -46,8 +46,9 @@ TEST(a_run_is_recorded_as_it_goes_and_reads_back)
     expect_refusal(device, GIB);
     allocate_native(device, 7, berth_stream_native(stream));
 
-    const char *expected = "# berth trace 1\na 0 1000\na 1 3145728 1\nu 0 1\nu 1 2\nf 0\n"
-                           "a 2 0\nf 2\n# refused 1073741824 0\na 3 7 1\n";
+    const char *expected =
+        "# berth trace 1\n# quota 67108864 0\na 0 1000\na 1 3145728 1\nu 0 1\nu 1 2\nf 0\n"
+        "a 2 0\nf 2\n# refused 1073741824 0\na 3 7 1\n";
     assert_string_equal(recorded(), expected);
     struct script script;
     struct script_error error;
@@ -59,15 +60,28 @@ TEST(a_run_is_recorded_as_it_goes_and_reads_back)
     close_device(device);
 }
 
+TEST(tags_and_changes_of_the_quota_are_recorded)
+{
+    berth_device *device = open_with(tracing("overhead=none"));
+    OK(berth_device_push_tag(device, "say \"#1\"\n"));
+    berth_ptr block = allocate(device, 1, NULL);
+    OK(berth_device_pop_tag(device));
+    OK(berth_tag(device, block, NULL));
+    OK(berth_device_set_quota(device, 4 * MIB));
+    assert_string_equal(recorded(), "# berth trace 1\n# quota none 0\na 0 1\n"
+                                    "t 0 \"say \\\"#1\\\"\\u000a\"\nt 0\n# quota 4194304 0\n");
+    close_device(device);
+}
+
 TEST(a_failed_open_spares_the_file_and_a_second_writer_is_refused)
 {
-    berth_device *device = open_with(tracing(""));
+    berth_device *device = open_with(tracing("overhead=1MiB"));
     berth_device *second = NULL;
     OK(berth_free(device, allocate(device, 1, NULL)));
     FAILS(try_to_open(0, tracing(""), &second), SYSTEM, "another device is recording");
     close_device(device);
     FAILS(try_to_open(0, tracing("quota=1"), &second), QUOTA_EXCEEDED, "quota");
-    assert_string_equal(recorded(), "# berth trace 1\na 0 1\nf 0\n");
+    assert_string_equal(recorded(), "# berth trace 1\n# quota none 1048576\na 0 1\nf 0\n");
     FAILS(try_to_open(0, "trace=/no/such/folder/x", &second), SYSTEM, "/no/such/folder/x");
     assert_false(has_primary_context(0));
 }
@@ -75,7 +89,7 @@ TEST(a_failed_open_spares_the_file_and_a_second_writer_is_refused)
 TEST(a_full_disk_ends_the_trace_at_a_whole_line_and_not_the_program)
 {
     const char *log = collect_log();
-    berth_device *device = open_with(tracing(""));
+    berth_device *device = open_with(tracing("overhead=none"));
     OK(berth_free(device, allocate(device, 1, NULL)));
     struct rlimit limit;
     getrlimit(RLIMIT_FSIZE, &limit);
@@ -84,7 +98,7 @@ TEST(a_full_disk_ends_the_trace_at_a_whole_line_and_not_the_program)
     OK(berth_free(device, allocate(device, 123456, NULL)));
     setrlimit(RLIMIT_FSIZE, &limit);
 
-    assert_string_equal(recorded(), "# berth trace 1\na 0 1\nf 0\n");
+    assert_string_equal(recorded(), "# berth trace 1\n# quota none 0\na 0 1\nf 0\n");
     assert_non_null(strstr(log, "warning: the trace ends early"));
     close_device(device);
 }

@@ -17,6 +17,7 @@
 #include <berth/event.h>
 #include <berth/gpu.h>
 #include <berth/group.h>
+#include <berth/inspect.h>
 #include <berth/kernel.h>
 #include <berth/log.h>
 #include <berth/memory.h>

@@ -4,6 +4,7 @@
 #include "array/job.h"
 #include "base/log.h"
 #include "device/lots.h"
+#include "device/tags.h"
 
 #include <inttypes.h>
 
@@ -144,12 +145,12 @@ static void return_to_caller(berth_array *array)
 void array_destroy(berth_array *array)
 {
     berth_device *device = array->storage.device;
-    struct allocator *allocator = &device->allocator;
     if (array->block)
         device_free_after(device, array->block, &array->history);
+    else if (array->lot && view_is_on_host(&array->view))
+        stock_give(&device->allocator.pinned->stock, array->lot);
     else if (array->lot)
-        stock_give(view_is_on_host(&array->view) ? &allocator->pinned->stock : &allocator->lots,
-                   array->lot);
+        lot_give(device, array->lot);
     else if (array->storage.is_wrapped)
         return_to_caller(array);
     history_destroy(&array->history);
@@ -170,6 +171,23 @@ void berth_array_release(berth_array *array)
             array_destroy(array);
         array = owner;
     }
+}
+
+berth_status berth_array_tag(berth_array *array, const char *tag)
+{
+    berth_status status = check_handle(array);
+    if (status == BERTH_OK)
+        status = tag_check(tag);
+    if (status != BERTH_OK)
+        return status;
+    const struct storage *storage = array->view.storage;
+    if (storage->is_wrapped || view_is_on_host(&array->view))
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "a pinned, wrapped or imported array takes none of its device's quota, and has "
+                    "no tag");
+    const struct lot *lot = storage->owner->lot;
+    return lot ? tag_memory(storage->device, lot->address, lot->bytes, tag)
+               : berth_tag(storage->device, storage->owner->block, tag);
 }
 
 berth_device *berth_array_device(const berth_array *array)

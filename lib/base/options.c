@@ -3,6 +3,7 @@
 
 #include "base/host.h"
 #include "base/status.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -130,13 +131,23 @@ static const char *set_wait(berth_options *options, const char *value)
     return problem;
 }
 
+static const char *set_text(char *field, size_t size, const char *value)
+{
+    if (strlen(value) >= size)
+        return "it is too long";
+    snprintf(field, size, "%s", strcasecmp(value, "none") == 0 ? "" : value);
+    return NULL;
+}
+
+static const char *set_name(berth_options *options, const char *value)
+{
+    return text_is_utf8(value, strlen(value)) ? set_text(options->name, sizeof options->name, value)
+                                              : "it is not UTF-8";
+}
+
 static const char *set_trace(berth_options *options, const char *value)
 {
-    if (strlen(value) >= sizeof options->trace)
-        return "it is too long";
-    snprintf(options->trace, sizeof options->trace, "%s",
-             strcasecmp(value, "none") == 0 ? "" : value);
-    return NULL;
+    return set_text(options->trace, sizeof options->trace, value);
 }
 
 static const struct option {
@@ -194,6 +205,10 @@ static const struct option {
     {{"wait", "a time such as 500ms, 30s or 2min, or none", "none",
       "How long a request waits for room before it is refused"},
      set_wait,
+     false},
+    {{"name", "up to 64 bytes of UTF-8, or none", "none",
+      "What refusals and snapshots call this handle"},
+     set_name,
      false},
     {{"trace", "a path, or none", "none", "A file that records every request, for berth replay"},
      set_trace,

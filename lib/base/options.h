@@ -20,6 +20,7 @@ enum peer_policy {
 enum {
     MOST_COPY_THREADS = 64,
     LONGEST_GROUP_NAME = 64,
+    LONGEST_DEVICE_NAME = 64,
 };
 
 struct berth_options {
@@ -39,7 +40,8 @@ struct berth_options {
     bool names_backing; /* likewise */
     bool private_context;
     bool lean;
-    char trace[PATH_MAX]; /* empty for none */
+    char name[LONGEST_DEVICE_NAME + 1]; /* empty for none */
+    char trace[PATH_MAX];               /* likewise */
 };
 
 void options_init(berth_options *options);

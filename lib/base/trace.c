@@ -5,7 +5,9 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/map.h"
+#include "base/size.h"
 #include "base/status.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -49,7 +51,7 @@ static ssize_t write_to_pipe(int file, const void *data, size_t bytes)
 
 static PRINTF_LIKE(2) void write_line(struct trace *trace, const char *format, ...)
 {
-    char line[96];
+    char line[96 + sizeof(struct quoted)];
     va_list arguments;
     va_start(arguments, format);
     ssize_t length = vsnprintf(line, sizeof line, format, arguments);
@@ -167,9 +169,28 @@ void trace_use(struct trace *trace, berth_ptr address, uint64_t stream)
     unlock_and_report(trace);
 }
 
+void trace_tag(struct trace *trace, berth_ptr address, const char *tag)
+{
+    pthread_mutex_lock(&trace->lock);
+    uint64_t entry = map_get(&trace->ids, address);
+    if (entry)
+        write_line(trace, "t %" PRIu64 "%s%s\n", entry - 1, tag ? " " : "", tag ? QUOTED(tag) : "");
+    unlock_and_report(trace);
+}
+
 void trace_refusal(struct trace *trace, size_t bytes, uint64_t stream)
 {
     pthread_mutex_lock(&trace->lock);
     write_line(trace, "# refused %zu %" PRIu64 "\n", bytes, stream_number(trace, stream));
+    unlock_and_report(trace);
+}
+
+void trace_quota(struct trace *trace, uint64_t quota, uint64_t overhead)
+{
+    pthread_mutex_lock(&trace->lock);
+    if (quota == UNLIMITED)
+        write_line(trace, "# quota none %" PRIu64 "\n", overhead);
+    else
+        write_line(trace, "# quota %" PRIu64 " %" PRIu64 "\n", quota, overhead);
     unlock_and_report(trace);
 }

@@ -16,10 +16,12 @@ berth_status trace_open(const char *path, struct trace **out);
 void trace_close(struct trace *trace);
 
 /* An allocation is written after it was made and a free before, so that the lines for an address
- * keep their order between threads. A free or a use of an address that is not live is dropped. */
+ * keep their order between threads. Any other about an address that is not live is dropped. */
 void trace_allocation(struct trace *trace, berth_ptr address, size_t bytes, uint64_t stream);
 void trace_free(struct trace *trace, berth_ptr address);
 void trace_use(struct trace *trace, berth_ptr address, uint64_t stream);
+void trace_tag(struct trace *trace, berth_ptr address, const char *tag); /* NULL removes it */
 void trace_refusal(struct trace *trace, size_t bytes, uint64_t stream);
+void trace_quota(struct trace *trace, uint64_t quota, uint64_t overhead);
 
 #endif

@@ -3,8 +3,20 @@
 #include "device/refusal.h"
 #include "device/stream.h"
 #include "device/sweep.h"
+#include "device/tags.h"
 #include "device/wait.h"
 #include "memory/hit.h"
+
+static berth_status tag_or_give_back(berth_device *device, struct request *request)
+{
+    const char *tag = tag_of_scope(device);
+    berth_status status = tag ? berth_tag(device, request->address, tag) : BERTH_OK;
+    if (status != BERTH_OK) {
+        berth_free(device, request->address);
+        request->address = 0;
+    }
+    return status;
+}
 
 /* Serves a request whose cache is pinned, if need be at a later try, and unpins it. */
 static berth_status serve(berth_device *device, struct request *request)
@@ -21,14 +33,15 @@ static berth_status serve(berth_device *device, struct request *request)
     roster_unpin(request->cache);
 
     if (request->refusal.status) {
-        atomic_fetch_add(&device->refusals, 1);
         if (device->trace)
             trace_refusal(device->trace, request->least, stream);
-        return fail_refused(NULL, &request->refusal);
+        return fail_refused(device, NULL, &request->refusal);
     }
-    if (device->trace && request->status == BERTH_OK)
+    if (request->status != BERTH_OK)
+        return request->status;
+    if (device->trace)
         trace_allocation(device->trace, request->address, request->bytes, stream);
-    return request->status;
+    return tag_or_give_back(device, request);
 }
 
 berth_status device_spend(berth_device *device, struct expense *expense)
@@ -44,10 +57,8 @@ berth_status device_spend(berth_device *device, struct expense *expense)
 
         if (!refusal.status)
             return status;
-        if (!wait_and_try_again(device, &tries, &refusal)) {
-            atomic_fetch_add(&device->refusals, 1);
-            return fail_refused(expense->purpose, &refusal);
-        }
+        if (!wait_and_try_again(device, &tries, &refusal))
+            return fail_refused(device, expense->purpose, &refusal);
     }
 }
 
@@ -131,7 +142,8 @@ static COLD berth_status fail_arguments(const char *function, berth_ptr *out)
 
 static ALWAYS_INLINE bool may_hit(berth_device *device, size_t bytes)
 {
-    return likely(!is_forked() && !device->trace && hit_is_possible(&device->allocator, bytes));
+    return likely(!is_forked() && !device_watches(device, WATCH_TRACE | WATCH_SCOPES) &&
+                  hit_is_possible(&device->allocator, bytes));
 }
 
 berth_status berth_malloc(berth_device *device, size_t bytes, berth_stream *stream, berth_ptr *out)

@@ -3,6 +3,7 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "device/graph.h"
 #include "device/registry.h"
 #include "device/stream.h"
@@ -32,14 +33,18 @@ struct leaks device_dismantle(berth_device *device)
     return leaks;
 }
 
-static void report(const struct leaks *leaks, int ordinal)
+static void report(const berth_device *device, const struct leaks *leaks)
 {
+    int ordinal = berth_device_ordinal(device);
     if (leaks->blocks)
         log_message(BERTH_LOG_WARNING,
                     "a device on GPU %d was released with %" PRIu64 " leaked block%s, %s in all",
                     ordinal, leaks->blocks, leaks->blocks == 1 ? "" : "s", SIZE_TEXT(leaks->bytes));
-    for (uint64_t i = 0; i < smaller(leaks->blocks, COUNT_OF(leaks->first)); i++)
-        log_message(BERTH_LOG_WARNING, "leaked, and no longer valid: %#" PRIx64, leaks->first[i]);
+    for (uint64_t i = 0; i < smaller(leaks->blocks, COUNT_OF(leaks->first)); i++) {
+        const char *tag = tagbook_get(&device->tags, leaks->first[i]);
+        log_message(BERTH_LOG_WARNING, "leaked, and no longer valid: %#" PRIx64 "%s%s",
+                    leaks->first[i], tag ? ", tagged " : "", tag ? QUOTED(tag) : "");
+    }
     if (leaks->unreturned)
         log_message(BERTH_LOG_WARNING, "the driver would not take back %s on GPU %d",
                     SIZE_TEXT(leaks->unreturned), ordinal);
@@ -63,8 +68,9 @@ static void destroy(berth_device *device)
 
     if (device->trace)
         trace_close(device->trace);
+    report(device, &leaks);
+    tagbook_destroy(&device->tags);
     host_free(device);
-    report(&leaks, gpu->ordinal);
 }
 
 void device_drop(berth_device *device)

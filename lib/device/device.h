@@ -3,6 +3,7 @@
 #define DEVICE_DEVICE_H
 
 #include "base/fork.h"
+#include "base/tagbook.h"
 #include "base/trace.h"
 #include "device/pressure.h"
 #include "memory/expense.h"
@@ -29,7 +30,24 @@ enum courier {
     COURIER_COUNT,
 };
 
+/* Reasons why the fast paths will not do. */
+enum watch {
+    WATCH_TRACE = 1,
+    WATCH_SCOPES = 2, /* some thread has pushed a tag */
+    WATCH_TAGS = 4,   /* some memory has one */
+};
+
+enum {
+    RECENT_REFUSALS = 16
+};
+
+struct recent_refusal {
+    berth_refusal figures;
+    char tag[BERTH_LONGEST_TAG + 1]; /* that its thread had pushed, or empty */
+};
+
 struct berth_device {
+    atomic_uint watch;
     struct trace *trace;
     berth_stream default_stream;
     struct allocator allocator;
@@ -49,7 +67,26 @@ struct berth_device {
     atomic_uint references;
     _Atomic uint64_t refusals;
     _Atomic uint64_t last_graph; /* the ID of the latest that keeps it */
+    char name[LONGEST_DEVICE_NAME + 1];
+
+    /* A ring, under the growth lock. */
+    struct recent_refusal recent[RECENT_REFUSALS];
+    uint64_t recent_count;
+
+    struct lock tagging; /* guards `tags`, and changes of `watch`; no lock is taken under it */
+    struct tagbook tags;
 };
+
+static inline berth_device *device_of(struct allocator *allocator)
+{
+    return CONTAINER_OF(allocator, berth_device, allocator);
+}
+
+/* Whoever has a reason to leave a fast path was ordered after the store that gave it. */
+static ALWAYS_INLINE bool device_watches(berth_device *device, unsigned reasons)
+{
+    return unlikely(atomic_load_explicit(&device->watch, memory_order_relaxed) & reasons);
+}
 
 static inline struct context *device_context(const berth_device *device)
 {
@@ -72,6 +109,12 @@ static inline uint64_t trace_key(const berth_device *device, const struct timeli
 /* A device with no allocator yet. */
 berth_status device_new(const struct gpu *gpu, const berth_options *options, berth_device **out);
 
+/* Opens the trace that the options name, if any. */
+berth_status device_open_trace(berth_device *device, const berth_options *options);
+
+/* Writes its quota to its trace, if it has one. */
+void device_trace_quota(berth_device *device);
+
 /* Undoes an opening that went as far as it did. Needs the growth lock. */
 struct leaks device_dismantle(berth_device *device);
 
@@ -80,6 +123,13 @@ void device_drop(berth_device *device);
 
 /* Incurs an expense with the help of the pressure callbacks and of time, or reports its refusal. */
 berth_status device_spend(berth_device *device, struct expense *expense);
+
+/* Between these, which are like allocator_enter() and allocator_leave(), its figures are fresh. */
+berth_status device_begin_survey(berth_device *device, struct guard *guard, const char *doing);
+berth_status device_end_survey(berth_device *device, struct guard *guard, const char *doing);
+
+/* Says what an address is that starts no live block of the device's. */
+COLD berth_status fail_no_block(berth_device *device, berth_ptr ptr, const char *verb);
 
 /* Notes that a live block is used in a capture: by the graph, and by the stream, which is NULL if
  * native. */

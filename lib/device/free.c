@@ -2,12 +2,13 @@
 #include "device/graph.h"
 #include "device/registry.h"
 #include "device/stream.h"
+#include "device/tags.h"
 #include "memory/block.h"
 #include "memory/uses.h"
 
 #include <inttypes.h>
 
-static COLD berth_status fail_no_block(berth_device *device, berth_ptr ptr, const char *verb)
+berth_status fail_no_block(berth_device *device, berth_ptr ptr, const char *verb)
 {
     enum standing standing = block_classify(&device->allocator, ptr);
     berth_device *owner = standing == ADDRESS_FOREIGN ? registry_find_owner(ptr) : NULL;
@@ -39,13 +40,14 @@ static OUT_OF_LINE berth_status free_block(berth_device *device, berth_ptr ptr)
     struct block block;
     if (!block_lock(&device->allocator, ptr, &block))
         return fail_no_block(device, ptr, "free");
+    tag_block(device, block, NULL);
     block_free_anyhow(&device->allocator, block);
     return BERTH_OK;
 }
 
 berth_status berth_free(berth_device *device, berth_ptr ptr)
 {
-    if (likely(device && !is_forked() && !device->trace &&
+    if (likely(device && !is_forked() && !device_watches(device, WATCH_TRACE | WATCH_TAGS) &&
                block_try_to_free(&device->allocator, ptr)))
         return BERTH_OK;
     return free_block(device, ptr);
@@ -70,7 +72,7 @@ void device_free_after(berth_device *device, berth_ptr ptr, struct history *hist
     if (!block_lock(&device->allocator, ptr, &block))
         return;
     bool added = add_visits(block, history);
-    if (likely(added && !device->trace)) {
+    if (likely(added) && !device_watches(device, WATCH_TRACE | WATCH_TAGS)) {
         block_free_and_unlock(block.cache, block.segment, block.tag);
         return;
     }

@@ -1,5 +1,7 @@
 #include "device/lots.h"
 
+#include "device/tags.h"
+
 /* What a small managed allocation is charged in: the least that the driver moves to a GPU. */
 #define MANAGED_PAGE (64 * KIB)
 
@@ -62,6 +64,26 @@ static berth_status allocate(struct expense *expense)
     return status;
 }
 
+void lot_give(berth_device *device, struct lot *lot)
+{
+    tag_memory(device, lot->address, lot->bytes, NULL);
+    stock_give(&device->allocator.lots, lot);
+}
+
+static berth_status take(berth_device *device, struct lot_expense *order)
+{
+    *order->out = NULL;
+    berth_status status = device_spend(device, &order->expense);
+    const struct lot *lot = *order->out;
+    if (status == BERTH_OK)
+        status = tag_memory(device, lot->address, lot->bytes, tag_of_scope(device));
+    if (status != BERTH_OK && lot) {
+        lot_give(device, *order->out);
+        *order->out = NULL;
+    }
+    return status;
+}
+
 berth_status lot_take_managed(berth_device *device, uint64_t bytes, struct lot **out)
 {
     struct lot_expense order = {
@@ -71,8 +93,7 @@ berth_status lot_take_managed(berth_device *device, uint64_t bytes, struct lot *
         &device->allocator.lots,
         out,
     };
-    *out = NULL;
-    return device_spend(device, &order.expense);
+    return take(device, &order);
 }
 
 static berth_status purge(struct expense *expense)
@@ -91,6 +112,5 @@ berth_status lot_take_shareable(berth_device *device, uint64_t bytes, struct lot
         out,
         .is_shareable = true,
     };
-    *out = NULL;
-    return device_spend(device, &order.expense);
+    return take(device, &order);
 }

@@ -11,6 +11,8 @@
 #include "quota/group.h"
 #include "quota/overhead.h"
 
+#include <string.h>
+
 static berth_refusal refusal_of(const struct account *account, uint64_t bytes)
 {
     berth_usage usage = account_usage(account);
@@ -107,8 +109,8 @@ static berth_status furnish(berth_device *device, const berth_options *options, 
     }
     berth_status status = settle_in(device, was_absent);
     /* Last, because it empties the file. */
-    if (status == BERTH_OK && options->trace[0])
-        status = trace_open(options->trace, &device->trace);
+    if (status == BERTH_OK)
+        status = device_open_trace(device, options);
     if (status != BERTH_OK && options->lean)
         context_exchange_stack(device_context(device), &stack);
     return status;
@@ -158,9 +160,19 @@ berth_status device_new(const struct gpu *gpu, const berth_options *options, ber
     device->wait = options->wait;
     device->folder = options->group_dir;
     device->copy_threads = options->copy_threads;
+    memcpy(device->name, options->name, sizeof device->name);
     pressure_init(&device->pressure);
+    tagbook_init(&device->tags);
     *out = device;
     return BERTH_OK;
+}
+
+berth_status device_open_trace(berth_device *device, const berth_options *options)
+{
+    berth_status status = options->trace[0] ? trace_open(options->trace, &device->trace) : BERTH_OK;
+    if (device->trace)
+        atomic_store(&device->watch, WATCH_TRACE);
+    return status;
 }
 
 /* Under `berth run`, the run's group shows as a smaller card, and must not be charged twice. */
@@ -209,6 +221,7 @@ static berth_status open_device(struct gpu *gpu, const berth_options *given, CUc
                     "NVML cannot identify this process on GPU %d, so its overhead is estimated at "
                     "%s, and other libraries' memory goes unseen",
                     gpu->ordinal, SIZE_TEXT(account->overhead));
+    device_trace_quota(device);
     registry_add(device);
     *out = device;
     return BERTH_OK;

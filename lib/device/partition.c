@@ -56,8 +56,10 @@ static berth_status furnish(berth_device *partition, const berth_options *option
     };
     if (reserve > 0)
         status = device_spend(partition->parent, &order.expense);
-    return status == BERTH_OK && options->trace[0] ? trace_open(options->trace, &partition->trace)
-                                                   : status;
+    if (status == BERTH_OK)
+        status = device_open_trace(partition, options);
+    device_trace_quota(partition);
+    return status;
 }
 
 berth_status berth_device_partition(berth_device *parent, const berth_options *options,

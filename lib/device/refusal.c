@@ -1,5 +1,7 @@
 #include "device/refusal.h"
 
+#include "device/holders.h"
+#include "device/tags.h"
 #include "quota/overhead.h"
 
 #include <inttypes.h>
@@ -80,17 +82,29 @@ berth_status fail_refused_context(const berth_refusal *refusal)
         SIZE_TEXT(refusal->quota));
 }
 
-berth_status fail_refused(const char *purpose, const berth_refusal *refusal)
+static void remember(berth_device *device, const berth_refusal *refusal)
 {
+    const char *tag = tag_of_scope(device);
+    atomic_fetch_add(&device->refusals, 1);
+    pthread_mutex_lock(&device->allocator.account.gpu->growth);
+    struct recent_refusal *recent = &device->recent[device->recent_count++ % RECENT_REFUSALS];
+    recent->figures = *refusal;
+    snprintf(recent->tag, sizeof recent->tag, "%s", tag ? tag : "");
+    pthread_mutex_unlock(&device->allocator.account.gpu->growth);
+}
+
+berth_status fail_refused(berth_device *device, const char *purpose, const berth_refusal *refusal)
+{
+    remember(device, refusal);
     last_refusal = *refusal;
     return fail(refusal->status,
                 "GPU %d cannot give %s%s%s: %s, with %s of %soverhead and %s held (%s in use); at "
-                "most %s is available. %s",
+                "most %s is available.%s %s",
                 refusal->ordinal, SIZE_TEXT(refusal->requested), purpose ? " for " : "",
                 purpose ? purpose : "", reason_for(refusal).text, SIZE_TEXT(refusal->overhead),
                 refusal->flags & BERTH_USAGE_OVERHEAD_ESTIMATED ? "estimated " : "",
                 SIZE_TEXT(refusal->held), SIZE_TEXT(refusal->in_use), SIZE_TEXT(refusal->available),
-                remedy(refusal));
+                holders_name(device, refusal).text, remedy(refusal));
 }
 
 void failure_save(struct failure *failure)

@@ -7,8 +7,10 @@
 #include <berth/usage.h>
 
 /* Each sets this thread's message and last refusal, and returns the status. `purpose` is what the
- * memory was for, or NULL for a block. */
-COLD berth_status fail_refused(const char *purpose, const berth_refusal *refusal);
+ * memory was for, or NULL for a block. The first also adds to the device's record, under the growth
+ * lock. */
+COLD berth_status fail_refused(berth_device *device, const char *purpose,
+                               const berth_refusal *refusal);
 COLD berth_status fail_refused_context(const berth_refusal *refusal);
 
 /* What a thread knows of its last failure. Those in a pressure callback are not the caller's. */

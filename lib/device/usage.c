@@ -14,20 +14,35 @@ static berth_status sweep_if_ok(berth_status status)
     return status;
 }
 
-berth_status berth_device_usage(berth_device *device, berth_usage *out, size_t out_size)
+berth_status device_begin_survey(berth_device *device, struct guard *guard, const char *doing)
 {
-    struct guard guard;
-    berth_status status = check_and_sweep(device);
-    if (status == BERTH_OK)
-        status = allocator_enter(&device->allocator, &guard, "reading the usage");
+    sweep(true);
+    berth_status status = allocator_enter(&device->allocator, guard, doing);
     if (status != BERTH_OK)
         return status;
     reclaim_unpark(&device->allocator);
     group_look(device_context(device)->gpu, true);
     account_measure(&device->allocator.account);
+    return BERTH_OK;
+}
+
+berth_status device_end_survey(berth_device *device, struct guard *guard, const char *doing)
+{
+    berth_status status = allocator_report(&device->allocator, doing);
+    allocator_leave(&device->allocator, guard);
+    return status;
+}
+
+berth_status berth_device_usage(berth_device *device, berth_usage *out, size_t out_size)
+{
+    struct guard guard;
+    berth_status status = check_handle(device);
+    if (status == BERTH_OK)
+        status = device_begin_survey(device, &guard, "reading the usage");
+    if (status != BERTH_OK)
+        return status;
     berth_usage usage = allocator_usage(&device->allocator);
-    status = allocator_report(&device->allocator, "reading the usage");
-    allocator_leave(&device->allocator, &guard);
+    status = device_end_survey(device, &guard, "reading the usage");
     return status == BERTH_OK ? export_struct(&usage, sizeof usage, out, out_size) : status;
 }
 
@@ -54,10 +69,25 @@ berth_status berth_device_trim(berth_device *device, size_t keep)
     return status == BERTH_OK ? allocator_trim(&device->allocator, keep) : status;
 }
 
+void device_trace_quota(berth_device *device)
+{
+    if (!device->trace)
+        return;
+    const struct account *account = &device->allocator.account;
+    pthread_mutex_lock(&account->gpu->growth);
+    berth_usage usage = account_usage(account);
+    pthread_mutex_unlock(&account->gpu->growth);
+    trace_quota(device->trace, usage.quota, usage.overhead);
+}
+
 berth_status berth_device_set_quota(berth_device *device, uint64_t bytes)
 {
     berth_status status = check_and_sweep(device);
-    return status == BERTH_OK ? allocator_set_quota(&device->allocator, bytes) : status;
+    if (status == BERTH_OK)
+        status = allocator_set_quota(&device->allocator, bytes);
+    if (status == BERTH_OK)
+        device_trace_quota(device);
+    return status;
 }
 
 berth_status berth_device_check(berth_device *device)

@@ -116,15 +116,22 @@ static void heed_groups(struct allocator *root)
     reclaim_bytes(root, UNLIMITED);
 }
 
-berth_status allocator_enter(struct allocator *allocator, struct guard *guard, const char *doing)
+static CUresult lock_and_guard(struct allocator *allocator, struct guard *guard)
 {
     pthread_mutex_lock(&allocator->account.gpu->growth);
     family_root(allocator)->trouble = CUDA_SUCCESS;
     CUresult result = guard_enter(guard, allocator->context);
     if (result != CUDA_SUCCESS)
         pthread_mutex_unlock(&allocator->account.gpu->growth);
-    else if (group_binds(allocator->account.gpu) || family_root(allocator)->run_shortages)
-        heed_groups(family_root(allocator));
+    return result;
+}
+
+berth_status allocator_enter(struct allocator *allocator, struct guard *guard, const char *doing)
+{
+    struct allocator *root = family_root(allocator);
+    CUresult result = lock_and_guard(allocator, guard);
+    if (result == CUDA_SUCCESS && (group_binds(root->account.gpu) || root->run_shortages))
+        heed_groups(root);
     return driver_status(result, doing);
 }
 
@@ -140,11 +147,8 @@ void allocator_leave(struct allocator *allocator, struct guard *guard)
 bool allocator_heed_groups(struct allocator *root)
 {
     struct guard guard;
-    pthread_mutex_lock(&root->account.gpu->growth);
-    if (guard_enter(&guard, root->context) != CUDA_SUCCESS) {
-        pthread_mutex_unlock(&root->account.gpu->growth);
+    if (lock_and_guard(root, &guard) != CUDA_SUCCESS)
         return false;
-    }
     uint64_t before = root->account.taken;
     heed_groups(root);
     bool has_released = root->account.taken < before;

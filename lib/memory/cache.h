@@ -76,6 +76,17 @@ struct block {
     uint32_t *tag;
 };
 
+static inline berth_ptr block_address(struct block block)
+{
+    const struct span *span = &block.segment->span;
+    return span_address(span, (uint32_t)(block.tag - span->tags));
+}
+
+static inline uint64_t block_bytes(struct block block)
+{
+    return span_block_bytes(&block.segment->span, *block.tag);
+}
+
 /* Takes the lock for a caller that looks at holes or idle segments, and so clears the shelves. */
 void cache_lock_merged(struct cache *cache);
 

@@ -13,6 +13,7 @@ void stock_init(struct stock *stock, struct account *account, bool is_limited)
     stock->account = account;
     stock->is_limited = is_limited;
     list_init(&stock->idle);
+    list_init(&stock->taken);
 }
 
 void stock_limit(struct stock *stock, bool is_limited)
@@ -55,6 +56,7 @@ struct lot *stock_take(struct stock *stock, uint64_t bytes, bool in_need)
     struct lot *lot = find(stock, bytes, in_need);
     if (lot) {
         list_remove(&lot->link);
+        list_append(&stock->taken, &lot->link);
         stock->in_use += lot->bytes;
     }
     lock_release(&stock->lock);
@@ -65,6 +67,7 @@ void stock_give(struct stock *stock, struct lot *lot)
 {
     history_is_over(&lot->history); /* a later mark would also wait for later work */
     lock_acquire(&stock->lock);
+    list_remove(&lot->link);
     list_append(&stock->idle, &lot->link);
     stock->in_use -= lot->bytes;
     lock_release(&stock->lock);
@@ -123,6 +126,7 @@ berth_status stock_grow(struct stock *stock, uint64_t bytes, bool is_shareable, 
                                                           : "cuMemHostAlloc");
     }
     lock_acquire(&stock->lock);
+    list_append(&stock->taken, &lot->link);
     stock->held += bytes;
     stock->in_use += bytes;
     lock_release(&stock->lock);

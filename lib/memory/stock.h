@@ -10,7 +10,7 @@
 #include "quota/account.h"
 
 struct lot {
-    struct list link; /* while it is idle */
+    struct list link;
     uint64_t address;
     uint64_t bytes;
     bool is_shareable; /* never taken again: another process may still have it mapped */
@@ -22,6 +22,7 @@ struct stock {
     bool is_limited;         /* so a lot that is too big could cost a later request its room */
     struct lock lock;        /* guards the rest */
     struct list idle;        /* the longest idle first */
+    struct list taken;
     uint64_t held;
     uint64_t in_use;
 };

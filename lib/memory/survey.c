@@ -125,7 +125,7 @@ uint64_t survey_available(struct allocator *allocator, const struct survey *surv
     return most;
 }
 
-static uint64_t own_in_use(struct allocator *allocator)
+uint64_t survey_own_in_use(struct allocator *allocator)
 {
     uint64_t in_use = stock_level(&allocator->lots).in_use;
     FOR_EACH_CACHE (cache, &allocator->roster) {
@@ -140,13 +140,13 @@ uint64_t survey_in_use(struct allocator *allocator)
 {
     uint64_t in_use = 0;
     FOR_EACH_MEMBER (member, allocator)
-        in_use += own_in_use(member);
+        in_use += survey_own_in_use(member);
     return in_use;
 }
 
 static uint64_t in_use_or_reserved(struct allocator *allocator)
 {
-    uint64_t bytes = own_in_use(allocator);
+    uint64_t bytes = survey_own_in_use(allocator);
     LIST_FOR_EACH (allocator, partition, &allocator->partitions)
         bytes += in_use_or_reserved(partition);
     return larger(bytes, allocator->account.reserve);

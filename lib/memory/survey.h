@@ -34,4 +34,7 @@ uint64_t survey_unused_by_all(struct allocator *allocator);
 uint64_t survey_in_use(struct allocator *allocator);
 uint64_t survey_cached(struct allocator *allocator);
 
+/* Without its partitions. */
+uint64_t survey_own_in_use(struct allocator *allocator);
+
 #endif

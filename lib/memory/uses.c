@@ -4,12 +4,6 @@
 #include "context/capture.h"
 #include "memory/pending.h"
 
-static berth_ptr address_of(struct block block)
-{
-    const struct span *span = &block.segment->span;
-    return span_address(span, (uint32_t)(block.tag - span->tags));
-}
-
 static struct use *as_use(uint64_t value)
 {
     return (struct use *)(uintptr_t)value;
@@ -45,7 +39,7 @@ bool uses_add(struct block block, struct timeline *timeline, enum use_kind kind,
     struct cache *cache = block.cache;
     if (timeline == cache->timeline)
         return true;
-    berth_ptr address = address_of(block);
+    berth_ptr address = block_address(block);
     struct use *first = *block.tag & BLOCK_USED ? as_use(map_get(&cache->uses, address)) : NULL;
     for (struct use *use = first; use; use = use->another) {
         if (use->timeline == timeline) {
@@ -108,8 +102,8 @@ static void park(struct block block, struct use *first, uint64_t bytes)
 void uses_defer_and_unlock(struct block block)
 {
     struct cache *cache = block.cache;
-    uint64_t bytes = span_block_bytes(&block.segment->span, *block.tag);
-    struct use *first = as_use(map_remove(&cache->uses, address_of(block)));
+    uint64_t bytes = block_bytes(block);
+    struct use *first = as_use(map_remove(&cache->uses, block_address(block)));
     cache->pending_bytes += bytes;
     *block.tag = (*block.tag & ~(BLOCK_USED | BLOCK_NATIVE)) | TAG_FREED;
     atomic_fetch_add_explicit(&cache->arriving, 1, memory_order_relaxed);

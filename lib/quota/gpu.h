@@ -4,9 +4,9 @@
  * of links, or a context's draining; the registry of devices, a pinned stock's growth lock, or one
  * GPU's; a roster's lock, one cache's collecting lock, or a stock's; one cache's lock, or one
  * history's; a context's timelines lock; one timeline's lock. Nothing is taken under any other
- * lock. None is held while the user's code runs. A file's lock is taken last. Only those of the
- * first three ranks and a collecting lock are held while waiting for the GPU, and a history's after
- * an event has failed. */
+ * lock, such as that of a device's tags. None is held while the user's code runs. A file's lock is
+ * taken last. Only those of the first three ranks and a collecting lock are held while waiting for
+ * the GPU, and a history's after an event has failed. */
 #ifndef QUOTA_GPU_H
 #define QUOTA_GPU_H
 

@@ -255,6 +255,12 @@ struct group_level group_level(const struct gpu *gpu)
     return group_binds(gpu) ? level_of(tightest(gpu)) : (struct group_level){UNLIMITED};
 }
 
+const struct ledger *group_ledger(const struct gpu *gpu)
+{
+    const struct membership *membership = tightest(gpu);
+    return membership && !membership->ledger.error ? &membership->ledger : NULL;
+}
+
 void group_plead(struct gpu *gpu)
 {
     struct membership *membership = tightest(gpu);

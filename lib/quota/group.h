@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "quota/gpu.h"
 
+struct ledger;
 struct membership;
 
 static inline bool group_binds(const struct gpu *gpu)
@@ -54,6 +55,9 @@ struct group_level {
 };
 
 struct group_level group_level(const struct gpu *gpu);
+
+/* That group's, as it was read; NULL if there is none, or it could not be. */
+const struct ledger *group_ledger(const struct gpu *gpu);
 
 /* Fails if a ledger could not be used; its group then has no room. */
 berth_status group_report(const struct gpu *gpu);

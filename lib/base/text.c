@@ -1,0 +1,100 @@
+#include "base/text.h"
+
+#include "base/host.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    FIRST_CAPACITY = 4096
+};
+
+/* Decodes one character and returns its length in bytes, or 0 if there is none. */
+static size_t decode(const char *text, size_t room, uint32_t *code)
+{
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    *code = bytes[0];
+    if (bytes[0] < 0x80)
+        return 1;
+    size_t length = (size_t)__builtin_clz(~(*code << 24)); /* the leading ones */
+    if (length < 2 || length > smaller(room, 4))
+        return 0;
+    *code &= 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if (bytes[i] >> 6 != 2)
+            return 0;
+        *code = *code << 6 | (bytes[i] & 0x3f);
+    }
+    bool is_surrogate = *code >= 0xd800 && *code <= 0xdfff;
+    return *code >= least[length] && *code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+bool text_is_utf8(const char *text, size_t length)
+{
+    uint32_t code = 0;
+    for (size_t done = 0, step; done < length; done += step)
+        if (!(step = decode(text + done, length - done, &code)))
+            return false;
+    return true;
+}
+
+/* Writes the first character as JSON has it, and returns the text after it. A terminal would obey
+ * the second block of control characters as it does the first. */
+static const char *escape(const char *text, char escaped[static 8])
+{
+    uint32_t code = 0;
+    size_t length = decode(text, strnlen(text, 4), &code);
+    if (!length || code < ' ' || (code >= 0x7f && code < 0xa0))
+        snprintf(escaped, 8, "\\u%04x", length ? code : 0xfffd);
+    else
+        snprintf(escaped, 8, "%s%.*s", code == '"' || code == '\\' ? "\\" : "", (int)length, text);
+    return text + larger(length, 1);
+}
+
+struct quoted text_quote(const char *text, size_t most)
+{
+    struct quoted quoted;
+    most = smaller(most, sizeof quoted.text - sizeof "\"...\"");
+    char *const start = stpcpy(quoted.text, "\"");
+    char *end = start;
+    while (*text) {
+        char escaped[8];
+        const char *rest = escape(text, escaped);
+        if ((size_t)(end - start) + strlen(escaped) > most)
+            break;
+        end = stpcpy(end, escaped);
+        text = rest;
+    }
+    stpcpy(end, *text ? "...\"" : "\"");
+    return quoted;
+}
+
+static void make_room(struct text *text, size_t bytes)
+{
+    size_t capacity = larger(2 * text->capacity, text->length + bytes + FIRST_CAPACITY);
+    char *moved = host_resize(text->bytes, capacity);
+    text->has_failed = !moved;
+    if (moved) {
+        text->bytes = moved;
+        text->capacity = capacity;
+    }
+}
+
+void text_add(struct text *text, const char *format, ...)
+{
+    while (!text->has_failed) {
+        size_t room = text->capacity - text->length;
+        va_list arguments;
+        va_start(arguments, format);
+        size_t length =
+            (size_t)vsnprintf(room ? text->bytes + text->length : NULL, room, format, arguments);
+        va_end(arguments);
+        if (length < room) {
+            text->length += length;
+            return;
+        }
+        make_room(text, length);
+    }
+}

@@ -1,0 +1,15 @@
+/* Who has the memory that a refused request wanted. */
+#ifndef DEVICE_HOLDERS_H
+#define DEVICE_HOLDERS_H
+
+#include "device/device.h"
+
+struct holders_text {
+    char text[480];
+};
+
+/* A sentence on the largest under the quota that was in the way: a group's processes, or tags and
+ * partitions. It is empty if there is nobody to tell apart. Takes the growth lock. */
+struct holders_text holders_name(berth_device *device, const berth_refusal *refusal);
+
+#endif

@@ -1,0 +1,98 @@
+#include "device/tags.h"
+
+#include "base/text.h"
+#include "memory/block.h"
+
+#include <string.h>
+
+_Static_assert((int)BERTH_LONGEST_TAG <= (int)LONGEST_QUOTABLE, "a tag can be quoted whole");
+
+berth_status tag_check(const char *tag)
+{
+    size_t length = tag ? strnlen(tag, BERTH_LONGEST_TAG + 1) : 0;
+    if (tag && (length == 0 || length > BERTH_LONGEST_TAG))
+        return fail(BERTH_ERROR_INVALID_ARGUMENT, "a tag has 1 to %d bytes, and this one %s",
+                    BERTH_LONGEST_TAG, length ? "is longer" : "is empty");
+    if (!text_is_utf8(tag, length))
+        return fail(BERTH_ERROR_INVALID_ARGUMENT, "a tag is UTF-8, and %s is not", QUOTED(tag));
+    return BERTH_OK;
+}
+
+/* Gives the fast paths back as soon as they have nothing to miss. */
+static void unlock_tags(berth_device *device)
+{
+    unsigned watch = (device->trace ? WATCH_TRACE : 0) |
+                     (device->tags.scopes.count ? WATCH_SCOPES : 0) |
+                     (device->tags.by_address.count ? WATCH_TAGS : 0);
+    if (watch != atomic_load_explicit(&device->watch, memory_order_relaxed))
+        atomic_store_explicit(&device->watch, watch, memory_order_relaxed);
+    lock_release(&device->tagging);
+}
+
+berth_status tag_memory(berth_device *device, berth_ptr address, uint64_t bytes, const char *tag)
+{
+    if (!tag && !device_watches(device, WATCH_TAGS))
+        return BERTH_OK;
+    lock_acquire(&device->tagging);
+    bool is_set = tagbook_set(&device->tags, address, bytes, tag);
+    unlock_tags(device);
+    return is_set ? BERTH_OK : fail_host_memory();
+}
+
+berth_status tag_block(berth_device *device, struct block block, const char *tag)
+{
+    return tag_memory(device, block_address(block), block_bytes(block), tag);
+}
+
+const char *tag_of_scope(berth_device *device)
+{
+    if (!device_watches(device, WATCH_SCOPES))
+        return NULL;
+    lock_acquire(&device->tagging);
+    const char *tag = tagbook_scope(&device->tags);
+    lock_release(&device->tagging);
+    return tag;
+}
+
+berth_status berth_tag(berth_device *device, berth_ptr ptr, const char *tag)
+{
+    berth_status status = check_handle(device);
+    if (status == BERTH_OK)
+        status = tag_check(tag);
+    if (status != BERTH_OK || !ptr)
+        return status;
+    struct block block;
+    if (!block_lock(&device->allocator, ptr, &block))
+        return fail_no_block(device, ptr, "tag");
+    status = tag_block(device, block, tag);
+    lock_release(&block.cache->lock);
+    if (status == BERTH_OK && device->trace)
+        trace_tag(device->trace, ptr, tag);
+    return status;
+}
+
+berth_status berth_device_push_tag(berth_device *device, const char *tag)
+{
+    berth_status status = check_handle(device);
+    if (status == BERTH_OK)
+        status = tag ? tag_check(tag) : fail_null("tag");
+    if (status != BERTH_OK)
+        return status;
+    lock_acquire(&device->tagging);
+    bool is_pushed = tagbook_push(&device->tags, tag);
+    unlock_tags(device);
+    return is_pushed ? BERTH_OK : fail_host_memory();
+}
+
+berth_status berth_device_pop_tag(berth_device *device)
+{
+    berth_status status = check_handle(device);
+    if (status != BERTH_OK)
+        return status;
+    lock_acquire(&device->tagging);
+    bool is_popped = tagbook_pop(&device->tags);
+    unlock_tags(device);
+    return is_popped ? BERTH_OK
+                     : fail(BERTH_ERROR_INVALID_ARGUMENT,
+                            "this thread has no berth_device_push_tag() to undo on this handle");
+}

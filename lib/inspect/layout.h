@@ -1,0 +1,18 @@
+/* The part of a snapshot that shows each segment and its blocks. */
+#ifndef INSPECT_LAYOUT_H
+#define INSPECT_LAYOUT_H
+
+#include "base/text.h"
+#include "device/device.h"
+
+/* Opens an object in a JSON list, on a line of its own. */
+static inline void layout_begin_item(struct text *json)
+{
+    bool is_first = json->has_failed || json->bytes[json->length - 1] == '[';
+    text_add(json, "%s\n{", is_first ? "" : ",");
+}
+
+/* Adds an item for each of a device's own segments and lots. Needs the growth lock. */
+void layout_add(struct text *json, berth_device *device);
+
+#endif

@@ -1,0 +1,161 @@
+/* A device as JSON; docs/inspect.md has the format. This only reads, under the growth lock. */
+#include "inspect/layout.h"
+#include "memory/family.h"
+#include "quota/group.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SNAPSHOT_VERSION = 1
+};
+
+static void add_limit(struct text *json, const char *key, uint64_t bytes)
+{
+    if (bytes == UNLIMITED)
+        text_add(json, "\"%s\":null", key);
+    else
+        text_add(json, "\"%s\":%" PRIu64, key, bytes);
+}
+
+static void add_name(struct text *json, const char *key, const char *name)
+{
+    text_add(json, "\"%s\":%s", key, name[0] ? QUOTED(name) : "null");
+}
+
+static void add_usage(struct text *json, struct allocator *allocator)
+{
+    berth_usage usage = allocator_usage(allocator);
+    text_add(json, ",\"backing\":\"%s\",", allocator->store.is_paged ? "paged" : "segments");
+    add_limit(json, "quota", usage.quota);
+    text_add(json,
+             ",\"reserve\":%" PRIu64 ",\"held\":%" PRIu64 ",\"in_use\":%" PRIu64
+             ",\"peak\":%" PRIu64 ",\"available\":%" PRIu64 ",\n\"host\":{",
+             usage.reserve, usage.held, usage.in_use, usage.peak, usage.available);
+    add_limit(json, "quota", usage.host_quota);
+    text_add(json, ",\"held\":%" PRIu64 ",\"in_use\":%" PRIu64 "}", usage.host_held,
+             usage.host_in_use);
+}
+
+static void add_refusals(struct text *json, const berth_device *device)
+{
+    text_add(json, ",\n\"refusal_count\":%" PRIu64 ",\"refusals\":[",
+             atomic_load(&device->refusals));
+    for (uint64_t i = excess(device->recent_count, RECENT_REFUSALS); i < device->recent_count;
+         i++) {
+        const struct recent_refusal *recent = &device->recent[i % RECENT_REFUSALS];
+        const berth_refusal *refusal = &recent->figures;
+        layout_begin_item(json);
+        text_add(json,
+                 "\"status\":\"%s\",\"requested\":%" PRIu64 ",\"held\":%" PRIu64
+                 ",\"in_use\":%" PRIu64 ",\"available\":%" PRIu64 ",",
+                 berth_status_name((berth_status)refusal->status), refusal->requested,
+                 refusal->held, refusal->in_use, refusal->available);
+        add_limit(json, "limit", refusal->limit);
+        text_add(json, ",");
+        add_name(json, "tag", recent->tag);
+        text_add(json, "}");
+    }
+    text_add(json, "]");
+}
+
+static int compare_tags(const void *left, const void *right)
+{
+    const struct tag *a = *(const struct tag *const *)left;
+    const struct tag *b = *(const struct tag *const *)right;
+    return a->bytes != b->bytes ? (a->bytes < b->bytes ? 1 : -1) : strcmp(a->text, b->text);
+}
+
+/* Needs the device's lock for its tags. One that is only pushed is left out. */
+static void add_tags(struct text *json, const struct tagbook *book)
+{
+    const struct tag **sorted = host_allocate((book->by_address.count + 1) * sizeof(void *));
+    if (!sorted) {
+        json->has_failed = true;
+        return;
+    }
+    size_t count = 0;
+    LIST_FOR_EACH (tag, tag, &book->tags)
+        if (tag->blocks)
+            sorted[count++] = tag;
+    qsort(sorted, count, sizeof(void *), compare_tags);
+
+    text_add(json, ",\n\"tags\":[");
+    for (size_t i = 0; i < count; i++) {
+        layout_begin_item(json);
+        text_add(json, "\"tag\":%s,\"bytes\":%" PRIu64 ",\"blocks\":%" PRIu64 "}",
+                 QUOTED(sorted[i]->text), sorted[i]->bytes, sorted[i]->blocks);
+    }
+    text_add(json, "]");
+    host_free(sorted);
+}
+
+/* From inside its opening brace. */
+static void add_device(struct text *json, berth_device *device)
+{
+    add_name(json, "name", device->name);
+    add_usage(json, &device->allocator);
+    add_refusals(json, device);
+    lock_acquire(&device->tagging);
+    add_tags(json, &device->tags);
+    lock_release(&device->tagging);
+    text_add(json, ",\n\"segments\":[");
+    layout_add(json, device);
+    text_add(json, "],\n\"partitions\":[");
+    LIST_FOR_EACH (allocator, partition, &device->allocator.partitions) {
+        layout_begin_item(json);
+        add_device(json, device_of(partition));
+    }
+    text_add(json, "]}");
+}
+
+static void add_process(struct text *json, const struct account *root)
+{
+    const struct gpu *gpu = root->gpu;
+    berth_driver_info driver = {0};
+    berth_driver_describe(&driver, sizeof driver);
+    berth_usage usage = account_usage(root);
+    text_add(json,
+             "\"gpu\":{\"ordinal\":%d,\"name\":%s,\"uuid\":\"%s\",\"total_memory\":%" PRIu64
+             ",\"simulated\":%s},\n",
+             gpu->ordinal, QUOTED(gpu->info.name), gpu->info.uuid, gpu->info.total_memory,
+             driver.simulated ? "true" : "false");
+    text_add(json, "\"overhead\":{\"bytes\":%" PRIu64 ",\"estimated\":%s},\n", usage.overhead,
+             usage.flags & BERTH_USAGE_OVERHEAD_ESTIMATED ? "true" : "false");
+    if (group_binds(gpu))
+        text_add(json, "\"group\":{\"quota\":%" PRIu64 ",\"used\":%" PRIu64 "},\n",
+                 usage.group_quota, usage.group_used);
+    else
+        text_add(json, "\"group\":null,\n");
+}
+
+berth_status berth_device_snapshot(berth_device *device, char **out)
+{
+    struct guard guard;
+    berth_status status = check_output(out, device);
+    if (status == BERTH_OK)
+        status = device_begin_survey(device, &guard, "taking a snapshot");
+    if (status != BERTH_OK)
+        return status;
+    struct text json = {0};
+    text_add(&json, "{\"berth_snapshot\":%d,\"berth\":\"%s\",\n", SNAPSHOT_VERSION, BERTH_VERSION);
+    add_process(&json, &family_root(&device->allocator)->account);
+    text_add(&json, "\"device\":{");
+    add_device(&json, device);
+    text_add(&json, "}\n");
+    status = device_end_survey(device, &guard, "taking a snapshot");
+
+    if (status == BERTH_OK && json.has_failed)
+        status = fail_host_memory();
+    if (status == BERTH_OK)
+        *out = json.bytes;
+    else
+        host_free(json.bytes);
+    return status;
+}
+
+void berth_snapshot_free(char *snapshot)
+{
+    host_free(snapshot);
+}
