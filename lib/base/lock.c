@@ -4,13 +4,13 @@
 #include <time.h>
 
 enum {
-    PAUSES = 24,
-    SPINS = 32,
+    PAUSES = 64,
+    SPINS = 16,
     YIELDS = 32,
     NAP_NANOSECONDS = 50 * 1000,
 };
 
-/* About a microsecond. Looking sooner would only take the lock's cache line from a holder who is
+/* A few microseconds. Looking sooner would only take the lock's cache line from a holder who is
  * about to use it again; this way two busy threads take turns of several calls each. */
 static void spin(void)
 {
