@@ -93,6 +93,16 @@ berth_status driver_start(void)
     return status;
 }
 
+CUresult driver_device_of(CUcontext context, CUdevice *out)
+{
+    CUresult result = cu.CtxPushCurrent(context);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = cu.CtxGetDevice(out);
+    cu.CtxPopCurrent(&context);
+    return result;
+}
+
 static bool is_fault(CUresult result)
 {
     switch (result) {

@@ -104,6 +104,9 @@ berth_status driver_start(void);
 
 const char *driver_result_name(CUresult result);
 
+/* The device of any context, which need not be current. */
+CUresult driver_device_of(CUcontext context, CUdevice *out);
+
 /* Whether a failure says that the context is gone, or has faulted for good. */
 bool driver_lost_context(CUresult result);
 

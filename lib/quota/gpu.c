@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/patience.h"
+#include "driver/nvml.h"
 
 #include <stdio.h>
 #include <sys/random.h>
@@ -107,11 +108,7 @@ berth_status gpu_get(int ordinal, struct gpu **out)
 berth_status gpu_of_context(CUcontext context, struct gpu **out)
 {
     CUdevice device = 0;
-    CUresult result = cu.CtxPushCurrent(context);
-    if (result == CUDA_SUCCESS) {
-        result = cu.CtxGetDevice(&device);
-        cu.CtxPopCurrent(&context);
-    }
+    CUresult result = driver_device_of(context, &device);
     for (int ordinal = 0; result == CUDA_SUCCESS; ordinal++) {
         CUdevice candidate = 0;
         result = cu.DeviceGet(&candidate, ordinal);
@@ -126,4 +123,10 @@ bool gpu_primary_is_active(const struct gpu *gpu)
     unsigned flags = 0;
     int active = 0;
     return cu.DevicePrimaryCtxGetState(gpu->device, &flags, &active) == CUDA_SUCCESS && active;
+}
+
+void gpu_find_in_nvml(struct gpu *gpu)
+{
+    if (!gpu->nvml)
+        gpu->nvml = nvml_find(gpu->info.uuid);
 }

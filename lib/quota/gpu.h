@@ -51,4 +51,8 @@ berth_status gpu_of_context(CUcontext context, struct gpu **out);
 
 bool gpu_primary_is_active(const struct gpu *gpu);
 
+/* Sets `nvml` if NVML can be had, which is started only for those who ask. Needs the growth lock.
+ */
+void gpu_find_in_nvml(struct gpu *gpu);
+
 #endif

@@ -34,8 +34,7 @@ bool overhead_watch(struct gpu *gpu)
 {
     if (gpu->identified)
         return false;
-    if (!gpu->nvml)
-        gpu->nvml = nvml_find(gpu->info.uuid);
+    gpu_find_in_nvml(gpu);
     uint64_t bytes = 0;
     return nvml_read(gpu->nvml, &bytes) == NVML_ABSENT;
 }

@@ -2,7 +2,6 @@
 
 #include "base/host.h"
 #include "context/native.h"
-#include "driver/nvml.h"
 #include "hook.h"
 #include "pool.h"
 #include "quota/group.h"
@@ -70,16 +69,6 @@ CUresult card_of_device(CUdevice device, struct card **out)
     return *out ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult device_of_context(CUcontext context, CUdevice *out)
-{
-    CUresult result = cu.CtxPushCurrent(context);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = cu.CtxGetDevice(out);
-    cu.CtxPopCurrent(&context);
-    return result;
-}
-
 CUresult place_of_stream(CUstream stream, struct place *out)
 {
     CUcontext current = NULL;
@@ -92,7 +81,7 @@ CUresult place_of_stream(CUstream stream, struct place *out)
     CUdevice device = 0;
     if (result == CUDA_SUCCESS)
         result = out->context == current ? cu.CtxGetDevice(&device)
-                                         : device_of_context(out->context, &device);
+                                         : driver_device_of(out->context, &device);
     return result == CUDA_SUCCESS ? card_of_device(device, &out->card) : result;
 }
 
@@ -122,8 +111,7 @@ berth_status card_join(struct card *card)
         if (status != BERTH_OK)
             return status;
     }
-    if (!gpu->nvml)
-        gpu->nvml = nvml_find(gpu->info.uuid);
+    gpu_find_in_nvml(gpu);
     run_watch_ending();
     card->has_joined = true;
     return BERTH_OK;
