@@ -1,7 +1,6 @@
 #include "quota/group.h"
 
 #include "base/host.h"
-#include "driver/nvml.h"
 #include "quota/burial.h"
 
 #include <errno.h>
@@ -123,8 +122,7 @@ static berth_status enrol(struct membership *membership, const char *name, uint6
 {
     struct ledger *ledger = &membership->ledger;
     struct gpu *gpu = membership->gpu;
-    if (!gpu->nvml)
-        gpu->nvml = nvml_find(gpu->info.uuid);
+    gpu_find_in_nvml(gpu);
     if (!ledger_open(ledger, true, gpu->info.uuid))
         return ledger_fail(ledger);
     take_stock(membership, true);
