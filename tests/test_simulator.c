@@ -92,6 +92,131 @@ SIMULATED(catches_handles_that_would_crash_the_driver, "")
     expect_violations(2);
 }
 
+static CUevent record_new_event(CUstream stream)
+{
+    CUevent event = NULL;
+    CU(cuda.EventCreate(&event, 0));
+    CU(cuda.EventRecord(event, stream));
+    return event;
+}
+
+SIMULATED(an_event_serves_only_its_own_capture_and_never_the_legacy_stream, "")
+{
+    CUstream stream = create_stream_in(use_primary_context(0));
+    CUgraph graph = NULL;
+    CU(cuda.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CUevent event = record_new_event(stream);
+    assert_int_equal(cuda.StreamWaitEvent(NULL, event, 0), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    assert_int_equal(cuda.StreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    CU(cuda.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    assert_int_equal(cuda.StreamWaitEvent(stream, event, 0), CUDA_ERROR_INVALID_VALUE);
+    expect_violations(1);
+}
+
+SIMULATED(a_graphs_launch_waits_for_its_last_on_any_stream, "")
+{
+    CUdeviceptr address = allocate_on(0);
+    CUstream first = create_stream_in(current_context());
+    CUstream second = create_stream_in(current_context());
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    CU(cuda.StreamBeginCapture(first, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CU(cuda.StreamEndCapture(first, &graph));
+    CU(cuda.GraphInstantiateWithFlags(&executable, graph, 0));
+    fill(first, address, 256, 7);
+    CU(cuda.GraphLaunch(executable, first));
+    CU(cuda.GraphLaunch(executable, second));
+    assert_true(holds(second, address, 256, 7));
+    CU(cuda.GraphExecDestroy(executable));
+    CU(cuda.GraphDestroy(graph));
+}
+
+SIMULATED(a_pools_memory_outlasts_its_context_and_its_free_waits_for_nothing, "")
+{
+    CUcontext context = NULL;
+    CUdeviceptr address = 0;
+    use_primary_context(0);
+    uint64_t before = nvml_used(0);
+    CU(cuda.CtxCreate(&context, 0, 0));
+    CU(cuda.MemAllocAsync(&address, 256, NULL));
+    fill(NULL, address, 256, 7);
+    CU(cuda.CtxDestroy(context));
+    assert_true(holds(NULL, address, 256, 7));
+
+    CUevent event = record_new_event(NULL);
+    CU(cuda.MemFree(address));
+    assert_int_equal(cuda.EventQuery(event), CUDA_ERROR_NOT_READY);
+    CU(cuda.EventSynchronize(event));
+    assert_int_equal(nvml_used(0), before);
+}
+
+SIMULATED(a_pageable_source_can_be_read_late, "pageable=direct")
+{
+    CUdeviceptr address = allocate_on(0);
+    uint32_t word = 1;
+    CU(cuda.MemcpyHtoDAsync(address, &word, sizeof word, NULL));
+    word = 2;
+    assert_true(holds(NULL, address, sizeof word, word));
+}
+
+#define INVALID(call) assert_int_equal(call, CUDA_ERROR_INVALID_VALUE)
+
+SIMULATED(mappings_and_arrays_keep_to_the_headers_rules, "")
+{
+    const CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location = {CU_MEM_LOCATION_TYPE_DEVICE}};
+    CUmemGenericAllocationHandle handle = 0;
+    CUdeviceptr base = 0;
+    use_primary_context(0);
+    INVALID(cuda.MemAddressReserve(&base, 2 * MIB, 3 * KIB, 0, 0));
+    CU(cuda.MemAddressReserve(&base, 2 * MIB, 0, 0, 0));
+    CU(cuda.MemAddressReserve(&base, 2 * MIB, GIB, 0, 0));
+    assert_int_equal(base % GIB, 0);
+    CU(cuda.MemCreate(&handle, 2 * MIB, &properties, 0));
+    CU(cuda.MemMap(base, 2 * MIB, 0, handle, 0));
+    CUmemAccessDesc access = {.flags = CU_MEM_ACCESS_FLAGS_PROT_READ};
+    INVALID(cuda.MemSetAccess(base, 2 * MIB, &access, 1));
+    access.location = properties.location;
+    assert_int_equal(cuda.MemSetAccess(base, 2 * MIB, &access, 1), CUDA_ERROR_NOT_SUPPORTED);
+    assert_int_equal(cuda.MemcpyPeerAsync(base, NULL, base + 4, NULL, 4, NULL),
+                     CUDA_ERROR_INVALID_CONTEXT);
+
+    CUDA_ARRAY3D_DESCRIPTOR tall = {
+        1, 8192, 0, CU_AD_FORMAT_FLOAT, 3, CUDA_ARRAY3D_DEFERRED_MAPPING};
+    CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
+    CUmipmappedArray array = NULL;
+    INVALID(cuda.MipmappedArrayCreate(&array, &tall, 2));
+    tall.NumChannels = 4;
+    CU(cuda.MipmappedArrayCreate(&array, &tall, 2));
+    CU(cuda.MipmappedArrayGetMemoryRequirements(&needs, array, 0));
+    assert_int_equal(needs.size, 64 * (8192 + 4096));
+}
+
+static void do_nothing(const berth_sim_launch *launch)
+{
+    (void)launch;
+}
+
+SIMULATED(contexts_and_launches_keep_to_the_headers_rules, "")
+{
+    CUcontext context = use_primary_context(0);
+    CUmodule module = NULL;
+    CUfunction idle = NULL;
+    assert_int_equal(cuda.CtxEnablePeerAccess(context, 0), CUDA_ERROR_INVALID_CONTEXT);
+    INVALID(cuda.CtxCreate(&context, CU_CTX_SCHED_SPIN | CU_CTX_SCHED_YIELD, 0));
+
+    sim.register_kernel(&(berth_sim_kernel){"idle", do_nothing}, sizeof(berth_sim_kernel));
+    CU(cuda.ModuleLoadData(&module, ".version idle"));
+    CU(cuda.ModuleGetFunction(&idle, module, "idle"));
+    INVALID(cuda.LaunchKernel(idle, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[1]){0}, (void *[1]){0}));
+    CU(cuda.LaunchCooperativeKernel(idle, 2 * 132, 1, 1, 1024, 1, 1, 0, NULL, NULL));
+    assert_int_equal(
+        cuda.LaunchCooperativeKernel(idle, 2 * 132 + 1, 1, 1, 1024, 1, 1, 0, NULL, NULL),
+        CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+    CU(cuda.CtxSetCurrent(NULL));
+    assert_int_equal(cuda.ModuleUnload(module), CUDA_ERROR_INVALID_CONTEXT);
+}
+
 SIMULATED(new_memory_is_not_zero, "")
 {
     assert_false(holds(NULL, allocate_on(0), 4, 0));

@@ -25,13 +25,14 @@ static CUarray arrays;
 static CUresult measure(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels, uint64_t *bytes)
 {
     REQUIRE(shape && shape->Width - 1 < LONGEST_SIDE && shape->Height <= LONGEST_SIDE &&
-            shape->Depth <= LONGEST_SIDE && shape->NumChannels - 1 < 4);
+            shape->Depth <= LONGEST_SIDE && shape->NumChannels - 1 < 4 && shape->NumChannels != 3);
     if ((shape->Format != CU_AD_FORMAT_FLOAT && shape->Format != CU_AD_FORMAT_UNSIGNED_INT8) ||
         (shape->Flags & ~(unsigned)CUDA_ARRAY3D_DEFERRED_MAPPING))
         return CUDA_ERROR_NOT_SUPPORTED;
     uint64_t element = shape->NumChannels * (shape->Format == CU_AD_FORMAT_FLOAT ? 4 : 1);
-    for (unsigned level = 0; level == 0 || (level < levels && shape->Width >> level); level++)
-        *bytes += round_up(element * (shape->Width >> level), TILE_BYTES) *
+    uint64_t longest = larger(shape->Width, larger(shape->Height, shape->Depth));
+    for (unsigned level = 0; level == 0 || (level < levels && longest >> level); level++)
+        *bytes += round_up(element * larger(shape->Width >> level, 1), TILE_BYTES) *
                   larger(round_up(shape->Height >> level, TILE_ROWS), 1) *
                   larger(shape->Depth >> level, 1);
     *bytes = round_up(*bytes, ALIGNMENT);

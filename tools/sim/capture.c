@@ -3,6 +3,7 @@
 #include "graph.h"
 
 static CUstream capturing; /* a list */
+static uint64_t last_moment;
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 static CUresult invalidate(CUstream stream)
@@ -81,8 +82,18 @@ void capture_abandon(CUstream stream)
         graph_release(stream->graph);
 }
 
+static uint64_t spare_bit(CUgraph graph)
+{
+    uint64_t taken = 0;
+    for (CUstream other = capturing; other; other = other->next_capturing)
+        taken |= other->graph == graph ? other->bit : 0;
+    return ~taken & (taken + 1);
+}
+
 static void enter_capture(CUstream stream, CUstream origin)
 {
+    stream->bit = spare_bit(origin->graph);
+    stream->follows = stream->last_work = 0;
     stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     stream->capture_mode = origin->capture_mode;
     stream->capture_thread = origin->capture_thread;
@@ -92,17 +103,63 @@ static void enter_capture(CUstream stream, CUstream origin)
     capturing = stream;
 }
 
-CUresult capture_join(CUstream stream, CUstream other)
+void capture_add(CUstream stream, struct work *work)
 {
-    if (other->capture == CU_STREAM_CAPTURE_STATUS_NONE)
+    graph_add(stream->graph, work);
+    for (CUstream other = capturing; other; other = other->next_capturing)
+        if (other->graph == stream->graph)
+            other->follows &= ~stream->bit;
+    stream->follows |= stream->bit;
+    stream->last_work = ++last_moment;
+}
+
+struct fork capture_fork(CUstream stream)
+{
+    if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE)
+        return (struct fork){0};
+    return (struct fork){stream->origin, graph_id(stream->graph), last_moment, stream->follows};
+}
+
+CUstream capture_origin_of(struct fork fork)
+{
+    bool lasts = fork.origin && fork.origin->capture != CU_STREAM_CAPTURE_STATUS_NONE &&
+                 graph_id(fork.origin->graph) == fork.graph;
+    return lasts ? fork.origin : NULL;
+}
+
+CUresult capture_join(CUstream stream, struct fork fork)
+{
+    CUstream origin = capture_origin_of(fork);
+    if (!origin)
         return violation(CUDA_ERROR_INVALID_VALUE,
                          "waiting for an event of a capture that has ended");
+    if (stream->kind == QUEUE_LEGACY) {
+        invalidate(origin);
+        return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    }
     if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE)
-        enter_capture(stream, other->origin);
-    if (stream->graph == other->graph)
-        return CUDA_SUCCESS;
-    invalidate(stream);
-    return CUDA_ERROR_STREAM_CAPTURE_MERGE;
+        enter_capture(stream, origin);
+    if (stream->graph != origin->graph) {
+        invalidate(stream);
+        return CUDA_ERROR_STREAM_CAPTURE_MERGE;
+    }
+    for (CUstream other = capturing; other; other = other->next_capturing)
+        if (other->origin == origin && other->last_work <= fork.moment)
+            stream->follows |= fork.follows & other->bit;
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_ending(CUstream origin)
+{
+    if (origin->capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+        origin->capture_thread != thread_number())
+        return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+    if (origin->capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    for (CUstream other = capturing; other; other = other->next_capturing)
+        if (other->origin == origin && other->last_work && (other->bit & ~origin->follows))
+            return CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
@@ -131,17 +188,14 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *out)
     *out = NULL;
     CUstream stream = NULL;
     TRY(stream_resolve(handle, &stream));
-    CUstreamCaptureStatus status = stream->capture;
-    if (status == CU_STREAM_CAPTURE_STATUS_NONE)
+    if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE)
         return CUDA_ERROR_ILLEGAL_STATE;
     if (stream->origin != stream)
         return CUDA_ERROR_STREAM_CAPTURE_UNMATCHED;
-    bool is_wrong_thread = stream->capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
-                           stream->capture_thread != thread_number();
-    if (is_wrong_thread || status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
+    CUresult result = check_ending(stream);
+    if (result != CUDA_SUCCESS) {
         capture_abandon(stream);
-        return is_wrong_thread ? CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD
-                               : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+        return result;
     }
     leave_capture(stream);
     *out = stream->graph;

@@ -64,6 +64,7 @@ static bool parse_setting(const char *key, char *value)
 {
     static const char *const nvml[] = {"on", "missing", "denied", "host-pids", "impostor", NULL};
     static const char *const addresses[] = {"fresh", "reused", "unaligned", NULL};
+    static const char *const pageable[] = {"staged", "direct", NULL};
     if (strcmp(key, "gpus") == 0)
         return parse_number(value, 0, MOST_GPUS, &config.gpus);
     if (strcmp(key, "memory") == 0)
@@ -82,6 +83,8 @@ static bool parse_setting(const char *key, char *value)
         return parse_choice(value, nvml, &config.nvml);
     if (strcmp(key, "vmm") == 0)
         return parse_choice(value, (const char *const[]){"on", "off", NULL}, &config.lacks_vmm);
+    if (strcmp(key, "pageable") == 0)
+        return parse_choice(value, pageable, &config.reads_pageable_late);
     if (strcmp(key, "linger") == 0)
         return !duration_parse(value, &config.linger);
     if (strcmp(key, "addresses") == 0)

@@ -38,6 +38,7 @@ struct config {
     uint64_t nvml;
     uint64_t addresses;
     uint64_t lacks_vmm;
+    uint64_t reads_pageable_late;
     uint64_t linger;           /* nanoseconds for which a dead process keeps its memory */
     uint32_t peers[MOST_GPUS]; /* bit b of [a]: a can reach b */
     uint32_t lying[MOST_GPUS];

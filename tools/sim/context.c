@@ -36,7 +36,7 @@ static CUresult check_handle(CUcontext context)
                    : CUDA_ERROR_INVALID_CONTEXT;
 }
 
-static CUresult check_alive(CUcontext context)
+CUresult context_check(CUcontext context)
 {
     TRY(check_handle(context));
     return atomic_load_explicit(&context->id, memory_order_relaxed)
@@ -52,7 +52,7 @@ static CUcontext top(void)
 CUresult context_current(CUcontext *out)
 {
     *out = top();
-    TRY(check_alive(*out));
+    TRY(context_check(*out));
     return (*out)->fault;
 }
 
@@ -84,6 +84,13 @@ CUresult context_fit_stack(CUcontext context, uint64_t bytes)
 {
     return resize(context, larger(context->stack_bytes, round_up(bytes, 16)),
                   context->most_streams);
+}
+
+CUcontext context_primary(CUdevice device)
+{
+    contexts[device].device = device;
+    contexts[device].gpu = config.visible[device];
+    return &contexts[device];
 }
 
 static CUresult activate(CUcontext context, CUdevice device)
@@ -161,6 +168,7 @@ CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device)
     static size_t next; /* a destroyed context's handle stays recognizable for long */
     ENTER(CtxCreate);
     REQUIRE(out && flags <= 0xff && depth < DEEPEST_STACK);
+    REQUIRE(__builtin_popcount(flags & CU_CTX_SCHED_MASK) <= 1);
     TRY(check_device(device));
     for (int tries = 0; tries < MOST_CONTEXTS; tries++) {
         CUcontext context = &contexts[MOST_GPUS + next++ % (MOST_CONTEXTS - MOST_GPUS)];
@@ -230,7 +238,7 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
     TRY(call_begin(CALL_CtxGetId));
     REQUIRE(id);
     context = context ? context : top();
-    TRY(check_alive(context));
+    TRY(context_check(context));
     *id = atomic_load_explicit(&context->id, memory_order_relaxed);
     return CUDA_SUCCESS;
 }
@@ -239,7 +247,7 @@ CUresult cuCtxGetDevice(CUdevice *device)
 {
     ENTER(CtxGetDevice);
     REQUIRE(device);
-    TRY(check_alive(top()));
+    TRY(context_check(top()));
     *device = top()->device;
     return CUDA_SUCCESS;
 }
@@ -299,7 +307,9 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
     REQUIRE(flags == 0);
     CUcontext context = NULL;
     TRY(context_current(&context));
-    TRY(check_alive(peer));
+    TRY(context_check(peer));
+    if (peer == context)
+        return CUDA_ERROR_INVALID_CONTEXT;
     if (!can_reach(context->gpu, peer->gpu))
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (context_reaches(context, peer))
@@ -315,7 +325,7 @@ CUresult cuCtxDisablePeerAccess(CUcontext peer)
     ENTER(CtxDisablePeerAccess);
     CUcontext context = NULL;
     TRY(context_current(&context));
-    TRY(check_alive(peer));
+    TRY(context_check(peer));
     if (peer == context || !context_reaches(context, peer))
         return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
     context->peers[peer - contexts] = 0;

@@ -31,8 +31,14 @@ CUresult check_device(CUdevice device);
 /* Between GPUs, by index. */
 bool can_reach(int from, int to);
 
+/* Whether a handle, which may be anything, is of a context that is alive. */
+CUresult context_check(CUcontext context);
+
 /* The calling thread's context, if it is alive and has not faulted. */
 CUresult context_current(CUcontext *out);
+
+/* It need not be active. */
+CUcontext context_primary(CUdevice device);
 
 /* Takes the memory for one more stream. */
 CUresult context_add_stream(CUcontext context);

@@ -30,6 +30,7 @@
     CALL(DeviceGetName, 2000, )                                                                    \
     CALL(DeviceGetPCIBusId, 4010, )                                                                \
     CALL(DeviceGetUuid, 11040, _v2)                                                                \
+    CALL(DeviceGraphMemTrim, 11040, )                                                              \
     CALL(DevicePrimaryCtxGetState, 7000, )                                                         \
     CALL(DevicePrimaryCtxRelease, 11000, _v2)                                                      \
     CALL(DevicePrimaryCtxReset, 11000, _v2)                                                        \

@@ -1,6 +1,7 @@
 #include "event.h"
 
 #include "machine.h"
+#include "pool.h"
 
 enum {
     MOST_EVENTS = 131072
@@ -22,9 +23,10 @@ static CUresult check_observable(CUevent event)
 {
     TRY(event_check(event));
     TRY(capture_check_unsafe_call());
-    if (!event->captured_on)
+    if (!event->fork.origin)
         return event->context->fault;
-    capture_forbid_on(event->captured_on);
+    if (capture_origin_of(event->fork))
+        capture_forbid_on(event->fork.origin);
     return CUDA_ERROR_CAPTURED_EVENT;
 }
 
@@ -83,8 +85,8 @@ CUresult cuEventRecord(CUevent event, CUstream handle)
     TRY(stream_resolve(handle, &stream));
     if (stream->context != event->context)
         return CUDA_ERROR_INVALID_HANDLE;
-    event->captured_on = stream->capture == CU_STREAM_CAPTURE_STATUS_NONE ? NULL : stream;
-    if (event->captured_on)
+    event->fork = capture_fork(stream);
+    if (event->fork.origin)
         return stream_submit(stream, NULL);
 
     TRY(event->tie.export ? ipc_event_record(event, stream->queue)
@@ -103,8 +105,8 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
         TRY(ipc_event_wait(event)); /* the host waits in the stream's place */
     CUstream stream = NULL;
     TRY(stream_resolve(handle, &stream));
-    if (event->captured_on)
-        return capture_join(stream, event->captured_on);
+    if (event->fork.origin)
+        return capture_join(stream, event->fork);
     if (capture_forbid_on(stream) != CUDA_SUCCESS)
         return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
     return queue_wait(stream->queue, event->point);
@@ -126,6 +128,7 @@ CUresult cuEventSynchronize(CUevent event)
     if (event->tie.import)
         return ipc_event_wait(event);
     point_reach(event->point);
+    pools_release();
     return event->context->fault;
 }
 

@@ -12,7 +12,7 @@ struct CUevent_st {
     bool is_interprocess;
     struct tie tie;
     struct point awaited; /* by another process, when it was last served */
-    CUstream captured_on; /* if it was last recorded in a capture */
+    struct fork fork;     /* if it was last recorded in a capture */
     uint64_t tick;        /* when it was recorded; 0 for never */
 };
 

@@ -20,6 +20,7 @@ struct CUgraph_st {
 
 struct CUgraphExec_st {
     CUgraph graph;
+    struct point last_launch; /* which the next one waits for, on whatever stream */
 };
 
 struct replay {
@@ -81,7 +82,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
     *out = malloc(sizeof **out);
     if (!*out)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    (*out)->graph = graph;
+    **out = (struct CUgraphExec_st){graph};
     graph->references++;
     return CUDA_SUCCESS;
 }
@@ -112,12 +113,24 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle)
     CUstream stream = NULL;
     TRY(stream_resolve(handle, &stream));
     TRY(capture_forbid_on(stream));
+    if (executable->last_launch.queue != stream->queue &&
+        !point_is_reached(executable->last_launch))
+        TRY(queue_wait(stream->queue, executable->last_launch));
     struct replay *replay = malloc(sizeof *replay);
     if (!replay)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *replay = (struct replay){{.run = run_replay}, executable->graph};
     executable->graph->references++;
-    return stream_submit(stream, &replay->work);
+    TRY(stream_submit(stream, &replay->work));
+    executable->last_launch = queue_end(stream->queue);
+    return CUDA_SUCCESS;
+}
+
+/* A graph's own allocations are not simulated, so there is nothing to give back. */
+CUresult cuDeviceGraphMemTrim(CUdevice device)
+{
+    ENTER(DeviceGraphMemTrim);
+    return check_device(device);
 }
 
 /* Only an object with one reference, which moves to one graph, is simulated. */

@@ -8,7 +8,9 @@
 #include <string.h>
 
 enum {
-    ARGUMENT_ALIGNMENT = 16
+    ARGUMENT_ALIGNMENT = 16,
+    WARP_THREADS = 32,
+    MOST_RESIDENT_BLOCKS = 32, /* on one multiprocessor */
 };
 
 struct launch {
@@ -56,6 +58,7 @@ static CUresult submit(CUfunction function, unsigned grid_x, unsigned grid_y, un
     TRY(stream_resolve(handle, &stream));
     if (stream->context != context)
         return CUDA_ERROR_INVALID_HANDLE;
+    REQUIRE(!(arguments && extra));
     if (extra)
         return CUDA_ERROR_NOT_SUPPORTED;
     const berth_sim_kernel *kernel = function->kernel;
@@ -90,6 +93,10 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigne
                                    void **arguments)
 {
     ENTER(LaunchCooperativeKernel);
+    uint64_t threads = round_up(larger((uint64_t)block_x * block_y * block_z, 1), WARP_THREADS);
+    uint64_t resident = smaller(THREADS_PER_MULTIPROCESSOR / threads, MOST_RESIDENT_BLOCKS);
+    if (resident && (uint64_t)grid_x * grid_y * grid_z > resident * MULTIPROCESSORS)
+        return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
     return submit(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
                   arguments, NULL);
 }

@@ -77,13 +77,14 @@ CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t alignment, C
                              unsigned long long flags)
 {
     ENTER(MemAddressReserve);
-    REQUIRE(out && bytes && bytes % STEP == 0 && alignment <= STEP && wish % STEP == 0 &&
-            flags == 0);
-    CUdeviceptr base = FIRST_RESERVED;
+    REQUIRE(out && bytes && bytes % STEP == 0 && wish % STEP == 0 && flags == 0);
+    REQUIRE((alignment & (alignment - 1)) == 0);
+    alignment = larger(alignment, STEP);
+    CUdeviceptr base = round_up(FIRST_RESERVED, alignment);
     struct reservation **link = &reservations;
-    for (; *link && (*link)->base - base < bytes; link = &(*link)->next)
-        base = (*link)->base + (*link)->bytes;
-    if (bytes > FIRST_RESERVED + RESERVABLE - base)
+    for (; *link && excess((*link)->base, base) < bytes; link = &(*link)->next)
+        base = round_up((*link)->base + (*link)->bytes, alignment);
+    if (bytes > excess(FIRST_RESERVED + RESERVABLE, base))
         return CUDA_ERROR_OUT_OF_MEMORY;
     struct reservation *reservation =
         calloc(1, sizeof *reservation + bytes / STEP * sizeof(struct piece *));
@@ -201,7 +202,10 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
         struct piece *piece = piece_at(address);
         for (size_t i = 0; i < count; i++) {
             CUdevice device = access[i].location.id;
+            REQUIRE(access[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE);
             TRY(check_device(device));
+            if (access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READ)
+                return CUDA_ERROR_NOT_SUPPORTED;
             if (device != piece->device &&
                 !can_reach(config.visible[device], config.visible[piece->device]))
                 return CUDA_ERROR_INVALID_DEVICE;

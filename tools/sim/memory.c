@@ -131,9 +131,12 @@ void memory_release(struct allocation *allocation)
 
 void memory_destroy(CUcontext context)
 {
-    for (size_t i = count; i-- > 0;)
-        if (allocations[i].context == context)
+    for (size_t i = count; i-- > 0;) {
+        if (allocations[i].context == context && allocations[i].pool)
+            allocations[i].context = context_primary(context->device);
+        else if (allocations[i].context == context)
             memory_release(&allocations[i]);
+    }
     cursors[context->gpu] = 0; /* as on hardware, the next context gets the same addresses */
 }
 
@@ -232,7 +235,8 @@ static CUresult deallocate(CUdeviceptr address, bool is_pinned)
         return violation(CUDA_ERROR_INVALID_VALUE,
                          "freeing %#llx, which starts no allocation of that kind", address);
     CUcontext context = allocation->context;
-    queues_drain(context); /* which may free others, and so move this one's record */
+    if (!allocation->pool)
+        queues_drain(context); /* which may free others, and so move this one's record */
     TRY(context->fault);
     memory_release(memory_find(address));
     return CUDA_SUCCESS;
@@ -278,7 +282,8 @@ CUresult memory_check(CUcontext context, CUdeviceptr address, uint64_t bytes, bo
                          address);
     if (is_import && allocation->home != owner->gpu)
         *lost |= config.lying[owner->gpu] >> allocation->home & 1;
-    if (owner == context || allocation->kind == MEMORY_PINNED)
+    if (owner == context || allocation->kind == MEMORY_PINNED ||
+        (allocation->pool && owner->gpu == context->gpu))
         return CUDA_SUCCESS;
     if (context_reaches(context, owner) && !allocation->pool && !is_import)
         *lost |= config.lying[context->gpu] >> owner->gpu & 1;

@@ -21,7 +21,7 @@ enum memory_kind {
 struct allocation {
     CUdeviceptr base;
     uint64_t bytes;
-    CUcontext context;
+    CUcontext context; /* of a pool's, any that is or was on its GPU */
     enum memory_kind kind;
     CUmemoryPool pool; /* if it has one, peer access does not cover it */
     bool is_leaving;   /* a stream is to free it */
@@ -63,7 +63,7 @@ bool memory_write(CUdeviceptr address, const void *from, uint64_t bytes);
 /* Makes device memory read as rubbish again. */
 void memory_erase(CUdeviceptr address, uint64_t bytes);
 
-/* Frees all that a context has allocated. */
+/* Frees all that a context has allocated, but for pools' memory, which is the GPU's. */
 void memory_destroy(CUcontext context);
 
 #endif

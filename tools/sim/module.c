@@ -131,6 +131,7 @@ CUresult cuModuleUnload(CUmodule module)
 {
     ENTER(ModuleUnload);
     TRY(check_module(module));
+    TRY(context_current(&(CUcontext){0}));
     queues_drain(module->context);
     unload(module);
     return CUDA_SUCCESS;
@@ -163,11 +164,18 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
     return CUDA_SUCCESS;
 }
 
+/* cuda.h lets these calls fail with no current context. Only CUDA 13.0 was seen to do without. */
+static CUresult check_for_attributes(CUfunction function)
+{
+    TRY(function_context(function, &(CUcontext){0}));
+    return config.driver < 13000 ? context_current(&(CUcontext){0}) : CUDA_SUCCESS;
+}
+
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
 {
     ENTER(FuncGetAttribute);
     REQUIRE(value);
-    TRY(function_context(function, &(CUcontext){0}));
+    TRY(check_for_attributes(function));
     if (attribute == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
         *value = (int)function->kernel->local_bytes;
     else if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
@@ -182,7 +190,7 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
 {
     ENTER(FuncSetAttribute);
-    TRY(function_context(function, &(CUcontext){0}));
+    TRY(check_for_attributes(function));
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
         return CUDA_ERROR_NOT_SUPPORTED;
     REQUIRE(value >= 0 && value <= MOST_SHARED_BYTES);
@@ -199,12 +207,12 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, s
 {
     ENTER(FuncGetParamInfo);
     TRY(function_context(function, &(CUcontext){0}));
-    REQUIRE(offset && size && index < function->kernel->argument_count);
-    *offset = *size = 0;
-    for (size_t i = 0; i <= index; i++) {
-        size_t next = function->kernel->argument_sizes[i];
-        *offset = round_up(*offset + *size, larger(smaller(next & -next, 8), 1));
-        *size = next;
-    }
+    REQUIRE(offset && index < function->kernel->argument_count);
+    const size_t *sizes = function->kernel->argument_sizes;
+    *offset = 0;
+    for (size_t i = 1; i <= index; i++)
+        *offset = round_up(*offset + sizes[i - 1], larger(smaller(sizes[i] & -sizes[i], 8), 1));
+    if (size)
+        *size = sizes[index];
     return CUDA_SUCCESS;
 }

@@ -8,11 +8,13 @@
 #define POOL_STEP (32 * MIB)
 
 enum {
-    MOST_POOLS = 256
+    MOST_POOLS = 256,
+    ALLOCATION_TYPE_MANAGED = 2, /* which older headers do not name */
 };
 
 struct CUmemPoolHandle_st {
     bool exists;
+    bool is_managed; /* it serves any GPU, and NVML does not count it */
     int gpu;
     uint64_t reserved;
     uint64_t used;
@@ -48,7 +50,8 @@ static void trim(CUmemoryPool pool, uint64_t keep)
 {
     uint64_t kept = round_up(larger(keep, pool->used + pool->leaving), POOL_STEP);
     if (kept < pool->reserved) {
-        machine_give(pool->gpu, pool->reserved - kept);
+        if (!pool->is_managed)
+            machine_give(pool->gpu, pool->reserved - kept);
         pool->reserved = kept;
     }
 }
@@ -69,7 +72,7 @@ bool pool_charge(const struct allocation *allocation)
     CUmemoryPool pool = allocation->pool;
     uint64_t growth =
         round_up(excess(footprint(allocation), pool->reserved - pool->used), POOL_STEP);
-    if (growth && !machine_take(pool->gpu, growth))
+    if (growth && !pool->is_managed && !machine_take(pool->gpu, growth))
         return false;
     pool->reserved += growth;
     pool->used += footprint(allocation);
@@ -112,16 +115,25 @@ CUresult cuDeviceGetMemPool(CUmemoryPool *out, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+/* Of the managed pools of CUDA 13, only those that prefer no place are simulated. */
+static bool is_managed_anywhere(const CUmemPoolProps *properties)
+{
+    return config.driver >= 13000 && (int)properties->allocType == ALLOCATION_TYPE_MANAGED &&
+           properties->location.type == CU_MEM_LOCATION_TYPE_INVALID;
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *properties)
 {
     ENTER(MemPoolCreate);
-    REQUIRE(out && properties && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
-            properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+    REQUIRE(out && properties);
+    bool is_managed = is_managed_anywhere(properties);
+    REQUIRE(is_managed || (properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                           properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE));
     TRY(check_device(properties->location.id));
     if (pools_made == MOST_POOLS)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = &pools[pools_made++];
-    **out = (struct CUmemPoolHandle_st){true, config.visible[properties->location.id]};
+    **out = (struct CUmemPoolHandle_st){true, is_managed, config.visible[properties->location.id]};
     return CUDA_SUCCESS;
 }
 
@@ -182,7 +194,7 @@ static CUresult draw(CUdeviceptr *out, size_t bytes, CUmemoryPool pool, CUstream
     TRY(resolve_outside_capture(handle, &stream));
     REQUIRE(out);
     pool = pool ? pool : default_pool(stream->context->device);
-    if (pool->gpu != stream->context->gpu)
+    if (!pool->is_managed && pool->gpu != stream->context->gpu)
         return CUDA_ERROR_NOT_SUPPORTED;
     struct allocation allocation = {.bytes = bytes, .context = stream->context, .pool = pool};
     if (bytes > 0)

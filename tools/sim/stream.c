@@ -1,6 +1,5 @@
 #include "stream.h"
 
-#include "graph.h"
 #include "machine.h"
 #include "pool.h"
 
@@ -97,7 +96,7 @@ CUresult stream_submit(CUstream stream, struct work *work)
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     }
     if (work)
-        graph_add(stream->graph, work);
+        capture_add(stream, work);
     return CUDA_SUCCESS;
 }
 

@@ -4,6 +4,14 @@
 
 #include "queue.h"
 
+/* A place in a capture, as an event keeps it. */
+struct fork {
+    CUstream origin; /* NULL outside any capture */
+    uint64_t graph;  /* its ID */
+    uint64_t moment;
+    uint64_t follows; /* that of its stream, at that moment */
+};
+
 struct CUstream_st {
     /* Atomic, so that the questions on an allocator's fast path take no lock, as on hardware. */
     _Atomic uint64_t id; /* 0 while destroyed */
@@ -19,6 +27,10 @@ struct CUstream_st {
     uint64_t capture_thread;
     CUgraph graph;   /* of its capture */
     CUstream origin; /* where that began */
+    /* Each of a capture's first 64 streams has a bit, so that work left unjoined is noticed. */
+    uint64_t bit;
+    uint64_t follows;   /* the bits of those whose latest work it is behind */
+    uint64_t last_work; /* a moment; 0 for none */
     CUstream next_capturing;
     CUstream next_spare;
 };
@@ -50,8 +62,17 @@ CUresult capture_forbid_on(CUstream stream);
 /* For any use of the legacy stream, which a capture of any blocking stream forbids. */
 CUresult capture_check_legacy(CUstream stream, bool invalidate);
 
-/* Makes a stream take part in another's capture, as by waiting for an event of it. */
-CUresult capture_join(CUstream stream, CUstream other);
+/* Takes over a work, for a stream whose capture is active. */
+void capture_add(CUstream stream, struct work *work);
+
+/* Where a stream's capture stands, if it has one. */
+struct fork capture_fork(CUstream stream);
+
+/* NULL once that capture has ended. */
+CUstream capture_origin_of(struct fork fork);
+
+/* Makes a stream take part in a capture, as by waiting for an event of it. */
+CUresult capture_join(CUstream stream, struct fork fork);
 
 void capture_abandon(CUstream stream);
 

@@ -1,5 +1,6 @@
 /* Fills and copies. Their memory is checked when they are queued, and again when they run.
- * Pageable memory is read or written within the call; pinned memory only when the copy runs. */
+ * Pinned memory is read or written only when the copy runs. So is a pageable source with
+ * pageable=direct; otherwise pageable memory is read or written within the call. */
 #include "memory.h"
 #include "stream.h"
 
@@ -16,13 +17,14 @@ struct transfer {
     CUdeviceptr from; /* 0: the source is `data`, repeated */
     uint64_t bytes;
     bool is_peer_copy;
+    bool is_from_pageable;
     size_t data_bytes;
     unsigned char data[];
 };
 
 static CUresult check_transfer(const struct transfer *transfer, CUcontext context, bool *lost)
 {
-    if (transfer->from)
+    if (transfer->from && !transfer->is_from_pageable)
         TRY(memory_check(context, transfer->from, transfer->bytes, transfer->is_peer_copy, lost));
     return memory_check(context, transfer->to, transfer->bytes, transfer->is_peer_copy, lost);
 }
@@ -80,14 +82,23 @@ static CUresult download(void *to, CUdeviceptr from, size_t bytes, CUstream hand
     return lost || memory_read(from, to, bytes) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }
 
+static bool is_staged(CUdeviceptr source)
+{
+    return memory_is_pageable(source) && !config.reads_pageable_late;
+}
+
 static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
     if (memory_is_pageable(to))
         return download((void *)(uintptr_t)to, from, bytes, stream);
-    if (memory_is_pageable(from))
+    if (is_staged(from))
         return submit(stream, (struct transfer){.to = to, .bytes = bytes, .data_bytes = bytes},
                       (const void *)(uintptr_t)from);
-    return submit(stream, (struct transfer){.to = to, .from = from, .bytes = bytes}, NULL);
+    return submit(
+        stream,
+        (struct transfer){
+            .to = to, .from = from, .bytes = bytes, .is_from_pageable = memory_is_pageable(from)},
+        NULL);
 }
 
 /* With a pageable source it returns once that is staged, and the data may not have arrived, as
@@ -97,7 +108,7 @@ static CUresult copy_and_wait(CUdeviceptr to, CUdeviceptr from, size_t bytes)
     CUstream stream = NULL;
     TRY(copy(to, from, bytes, NULL));
     TRY(stream_resolve(NULL, &stream));
-    return memory_is_pageable(from) ? CUDA_SUCCESS : stream_finish(stream);
+    return is_staged(from) ? CUDA_SUCCESS : stream_finish(stream);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)
@@ -119,14 +130,21 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CU
     return submit(stream, (struct transfer){.to = to, .from = from, .bytes = bytes}, NULL);
 }
 
+static CUresult check_end(CUdeviceptr address, CUcontext context)
+{
+    TRY(context_check(context));
+    const struct allocation *end = memory_find(address);
+    if (!end || (end->pool ? end->context->gpu == context->gpu : end->context == context))
+        return CUDA_SUCCESS;
+    return violation(CUDA_ERROR_INVALID_VALUE, "a peer copy names the wrong context");
+}
+
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                            CUcontext from_context, size_t bytes, CUstream stream)
 {
     ENTER(MemcpyPeerAsync);
-    const struct allocation *ends[] = {memory_find(to), memory_find(from)};
-    if ((ends[0] && ends[0]->context != to_context) ||
-        (ends[1] && ends[1]->context != from_context))
-        return violation(CUDA_ERROR_INVALID_VALUE, "a peer copy names the wrong context");
+    TRY(check_end(to, to_context));
+    TRY(check_end(from, from_context));
     return submit(stream,
                   (struct transfer){.to = to, .from = from, .bytes = bytes, .is_peer_copy = true},
                   NULL);
