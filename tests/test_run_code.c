@@ -192,3 +192,13 @@ TEST(every_version_of_a_name_leads_to_a_hook)
     }
     assert_true(found > 1000);
 }
+
+SIMULATED(a_limit_of_the_device_runtime_needs_the_headroom, "module=100MiB")
+{
+    RUN_WITH("--quota 1GiB");
+    use_primary_context(0);
+    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory()));
+    CU(cuda.ModuleLoadData(&(CUmodule){NULL}, ".version"));
+    REFUSED(cuda.CtxSetLimit(CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT, 1 << 20));
+    REFUSED(cuda.CtxSetLimit(CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH, 24));
+}

@@ -1,6 +1,7 @@
 /* Every kind of allocation, under `berth run`. */
 #include "support/run.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -303,6 +304,54 @@ TEST_ON(a_destroyed_pools_live_memory_stays_charged, "nvml=missing")
     CU(cuda.MemAllocFromPoolAsync(&address, GIB, pool, NULL));
     CU(cuda.MemPoolDestroy(pool));
     REFUSED(cuda.MemAlloc(&address, GIB));
+}
+
+SIMULATED(a_managed_pool_that_prefers_no_gpu_counts_too, "")
+{
+    RUN_WITH(FLAGS);
+    const CUmemPoolProps managed = {(CUmemAllocationType)2};
+    CUmemoryPool pool = NULL;
+    CUdeviceptr address = 0;
+    use_primary_context(0);
+    uint64_t before = free_memory();
+    CU(cuda.MemPoolCreate(&pool, &managed));
+    CU(cuda.MemAllocFromPoolAsync(&address, GIB, pool, NULL));
+    assert_int_equal(free_memory(), before - GIB);
+    REFUSED(cuda.MemAllocFromPoolAsync(&(CUdeviceptr){0}, GIB, pool, NULL));
+    CU(give_pooled(address));
+    assert_int_equal(free_memory(), before);
+}
+
+SIMULATED(trimming_a_gpus_graphs_measures_that_gpu, "")
+{
+    RUN_WITH(FLAGS);
+    use_primary_context(0);
+    CU(cuda.CtxSetCurrent(NULL));
+    uint64_t readings = sim.calls("nvmlDeviceGetComputeRunningProcesses");
+    CU(cuda.DeviceGraphMemTrim(0));
+    assert_int_equal(sim.calls("nvmlDeviceGetComputeRunningProcesses"), readings + 1);
+}
+
+/* Through the C library's dlsym(), which is among the driver's dependencies. */
+static PFN_cuDevicePrimaryCtxRelease_v11000 unhooked_release(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    __typeof__(dlsym) *look_up = __extension__(__typeof__(dlsym) *) dlsym(driver, "dlsym");
+    void *release = look_up(driver, "cuDevicePrimaryCtxRelease_v2");
+    assert_non_null(release);
+    return __extension__(PFN_cuDevicePrimaryCtxRelease_v11000) release;
+}
+
+/* Destroying a green context releases the primary one, and no hook sees that. */
+SIMULATED(a_primary_context_that_ends_unseen_is_credited_at_its_next_start, "")
+{
+    RUN_WITH(FLAGS);
+    use_primary_context(0);
+    uint64_t before = free_memory();
+    CU(take_managed(&(uint64_t){0}, GIB));
+    CU(unhooked_release()(0));
+    use_primary_context(0);
+    assert_int_equal(free_memory(), before);
 }
 
 SIMULATED(a_request_that_a_pool_has_room_for_asks_nobody, "")

@@ -35,8 +35,11 @@ static CUresult begin(struct birth *birth, CUdevice device, bool is_primary)
     struct card *card = birth->card;
     pthread_mutex_lock(&card->lifecycle);
     bool is_active = is_primary && gpu_primary_is_active(card->gpu);
-    if (is_active && contexts_primary(card))
+    CUcontext known = is_primary ? contexts_primary(card) : NULL;
+    if (known && is_active)
         return CUDA_SUCCESS;
+    if (known) /* it ended where no hook saw it, as with its last green context */
+        contexts_remove((struct place){card, known});
 
     uint64_t bytes = is_active ? 0 : overhead_estimate_context(card->gpu, DEFAULT_STACK_BYTES, 1);
     result = claim_open(&birth->claim, card, COST_CONTEXT, bytes);
@@ -218,6 +221,13 @@ static uint64_t cost_of_limit(struct place place, CUlimit limit, size_t value)
     return round_up(excess(value, before), MEMORY_STEP);
 }
 
+/* These reserve memory at once, and nobody can tell how much. */
+static bool has_unknown_cost(CUlimit limit)
+{
+    return limit == CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH ||
+           limit == CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT;
+}
+
 HOOK(CtxSetLimit, 3010, , CUlimit limit, size_t value)
 {
     struct place place;
@@ -228,6 +238,8 @@ HOOK(CtxSetLimit, 3010, , CUlimit limit, size_t value)
     struct claim claim = {place.card};
     if (bytes > 0)
         result = claim_open(&claim, place.card, COST_KNOWN, bytes);
+    else if (has_unknown_cost(limit))
+        result = claim_open(&claim, place.card, COST_UNKNOWN, 0);
     if (result != CUDA_SUCCESS)
         return result;
     result = REAL(CtxSetLimit)(limit, value);

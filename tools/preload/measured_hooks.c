@@ -174,8 +174,10 @@ HOOK(GraphExecDestroy, 10000, , CUgraphExec graph)
 
 HOOK(DeviceGraphMemTrim, 11040, , CUdevice device)
 {
+    struct card *card = NULL;
     seen_clear();
-    return settle_current(REAL(DeviceGraphMemTrim)(device));
+    card_of_device(device, &card);
+    return claim_close(&(struct claim){card}, REAL(DeviceGraphMemTrim)(device));
 }
 
 /* Obsolete forms, whose descriptions of their arguments have left the headers. */

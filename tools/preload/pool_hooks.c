@@ -13,13 +13,14 @@
 /* Other processes cannot have what stands, so there is a limit to it. */
 #define MOST_STANDING (256 * MIB)
 
-/* Of each pool whose place was seen: 1 for the host, and 2 + the device. */
+/* Of each pool whose place was seen. */
 static pthread_mutex_t homes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct map homes;
 
 enum {
     ON_HOST = 1,
-    ON_FIRST_DEVICE = 2,
+    ADRIFT, /* managed, and of no GPU: it will count for the first that draws on it */
+    ON_FIRST_DEVICE,
 };
 
 static uint64_t home_of(CUmemoryPool handle)
@@ -30,16 +31,17 @@ static uint64_t home_of(CUmemoryPool handle)
     return home;
 }
 
-static void note_home(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type)
+static void note_home(CUmemoryPool handle, CUmemLocation location, bool is_managed)
 {
     struct card *card = NULL;
     bool is_on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                         card_of_device(location.id, &card) == CUDA_SUCCESS;
+    uint64_t elsewhere = is_managed ? ADRIFT : ON_HOST;
     pthread_mutex_lock(&homes_lock);
     map_put(&homes, (uintptr_t)handle,
-            is_on_device ? ON_FIRST_DEVICE + (uint64_t)location.id : ON_HOST);
+            is_on_device ? ON_FIRST_DEVICE + (uint64_t)location.id : elsewhere);
     pthread_mutex_unlock(&homes_lock);
-    if (is_on_device && type != CU_MEM_ALLOCATION_TYPE_PINNED) {
+    if (is_on_device && is_managed) {
         card_lock(card);
         struct pool *pool = pool_get(card, handle);
         if (pool)
@@ -51,8 +53,16 @@ static void note_home(CUmemoryPool handle, CUmemLocation location, CUmemAllocati
 static CUresult note_device(const CUmemoryPool *out, CUdevice device, CUresult result)
 {
     if (result == CUDA_SUCCESS)
-        note_home(*out, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device},
-                  CU_MEM_ALLOCATION_TYPE_PINNED);
+        note_home(*out, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device}, false);
+    return result;
+}
+
+/* One that was adrift keeps the card that it has got since. */
+static CUresult note_found(const CUmemoryPool *out, const CUmemLocation *location,
+                           CUmemAllocationType type, CUresult result)
+{
+    if (result == CUDA_SUCCESS && !home_of(*out))
+        note_home(*out, *location, type != CU_MEM_ALLOCATION_TYPE_PINNED);
     return result;
 }
 
@@ -60,7 +70,8 @@ HOOK(MemPoolCreate, 11020, , CUmemoryPool *out, const CUmemPoolProps *properties
 {
     CUresult result = REAL(MemPoolCreate)(out, properties);
     if (result == CUDA_SUCCESS)
-        note_home(*out, properties->location, properties->allocType);
+        note_home(*out, properties->location,
+                  properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED);
     return result;
 }
 
@@ -77,22 +88,16 @@ HOOK(DeviceGetDefaultMemPool, 11020, , CUmemoryPool *out, CUdevice device)
 UNCHECKED_HOOK(MemGetMemPool, 13000, , CUmemoryPool *out, CUmemLocation *location,
                CUmemAllocationType type)
 {
-    CUresult result = REAL(MemGetMemPool)(out, location, type);
-    if (result == CUDA_SUCCESS)
-        note_home(*out, *location, type);
-    return result;
+    return note_found(out, location, type, REAL(MemGetMemPool)(out, location, type));
 }
 
 UNCHECKED_HOOK(MemGetDefaultMemPool, 13000, , CUmemoryPool *out, CUmemLocation *location,
                CUmemAllocationType type)
 {
-    CUresult result = REAL(MemGetDefaultMemPool)(out, location, type);
-    if (result == CUDA_SUCCESS)
-        note_home(*out, *location, type);
-    return result;
+    return note_found(out, location, type, REAL(MemGetDefaultMemPool)(out, location, type));
 }
 
-/* NULL for a pool on the host, or an unknown one. */
+/* NULL for a pool on the host, one that is adrift, or an unknown one. */
 static struct card *card_of_pool(CUmemoryPool handle)
 {
     struct card *card = NULL;
@@ -141,8 +146,17 @@ static CUresult locate(struct draw *draw, struct card **card)
     if (result != CUDA_SUCCESS || cu.StreamIsCapturing(draw->stream, &capture) != CUDA_SUCCESS ||
         capture != CU_STREAM_CAPTURE_STATUS_NONE)
         return result;
-    *card = draw->pool ? card_of_pool(draw->pool) : place.card;
-    return draw->pool ? CUDA_SUCCESS : REAL(DeviceGetMemPool)(&draw->pool, place.card->gpu->device);
+    CUdevice device = place.card->gpu->device;
+    if (!draw->pool) {
+        *card = place.card;
+        return REAL(DeviceGetMemPool)(&draw->pool, device);
+    }
+    *card = card_of_pool(draw->pool);
+    if (!*card && home_of(draw->pool) == ADRIFT) {
+        note_home(draw->pool, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device}, true);
+        *card = place.card;
+    }
+    return CUDA_SUCCESS;
 }
 
 static bool take_standing(struct claim *claim, struct card *card, uint64_t bytes)
