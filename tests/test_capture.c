@@ -142,3 +142,67 @@ TEST(a_capture_strands_no_pending_free)
         close_device(device);
     }
 }
+
+TEST(a_captured_event_is_refused_to_another_capture_and_to_the_legacy_stream)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *streams[] = {new_stream(device), new_stream(device), NULL};
+    berth_event *event = NULL;
+    OK(berth_stream_wrap(device, CU_STREAM_LEGACY, &streams[2]));
+    OK(berth_event_create(device, 0, &event));
+    OK(berth_stream_begin_capture(streams[0]));
+    OK(berth_stream_begin_capture(streams[1]));
+    OK(berth_event_record(event, streams[0]));
+    OK(berth_event_wait(event, streams[0]));
+    FAILS(berth_event_wait(event, streams[1]), UNSUPPORTED, "capturing");
+    FAILS(berth_event_wait(event, streams[2]), UNSUPPORTED, "capturing");
+    expect_intact_capture(berth_stream_native(streams[0]));
+    expect_intact_capture(berth_stream_native(streams[1]));
+    berth_event_release(event);
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        berth_stream_release(streams[i]);
+    close_device(device);
+}
+
+SIMULATED(an_event_whose_record_fails_stays_in_its_capture, "")
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *stream = new_stream(device);
+    berth_event *event = NULL;
+    OK(berth_event_create(device, 0, &event));
+    OK(berth_stream_begin_capture(stream));
+    OK(berth_event_record(event, stream));
+    sim.inject("cuEventRecord", 0, 1, CUDA_ERROR_UNKNOWN);
+    FAILS(berth_event_record(event, NULL), DRIVER, "recording");
+    FAILS(berth_event_query(event, &(int){0}), UNSUPPORTED, "capture");
+    expect_intact_capture(berth_stream_native(stream));
+    berth_event_release(event);
+    berth_stream_release(stream);
+    close_device(device);
+}
+
+SIMULATED(a_capture_ends_where_it_began_and_with_all_of_its_work_joined, "")
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *origin = new_stream(device);
+    berth_stream *branch = new_stream(device);
+    berth_ptr block = allocate(device, 256, NULL);
+    berth_event *event = NULL;
+    void *graph = NULL;
+    OK(berth_event_create(device, 0, &event));
+    OK(berth_stream_begin_capture(origin));
+    OK(berth_event_record(event, origin));
+    OK(berth_event_wait(event, branch));
+    fill(berth_stream_native(branch), block, 256, 1);
+    OK(berth_event_record(event, branch));
+    fill(berth_stream_native(branch), block, 256, 2);
+    OK(berth_event_wait(event, origin));
+    FAILS(berth_stream_end_capture(branch, &graph), INVALID_ARGUMENT, "that began it");
+    FAILS(berth_stream_end_capture(origin, &graph), INVALID_ARGUMENT, "must wait");
+    assert_null(graph);
+    OK(berth_free(device, block));
+    berth_event_release(event);
+    berth_stream_release(branch);
+    berth_stream_release(origin);
+    close_device(device);
+}

@@ -205,6 +205,26 @@ TEST(after_a_reset_nothing_stale_reaches_the_new_context)
     close_device(successor);
 }
 
+SIMULATED(every_result_that_ends_cuda_for_the_process_says_so, "")
+{
+    const int results[] = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+    berth_device *device = open_with(NULL);
+    for (size_t i = 0; i < COUNT_OF(results); i++) {
+        sim.inject("cuCtxSynchronize", 0, 1, results[i]);
+        FAILS(berth_device_synchronize(device), CONTEXT_LOST, "must be restarted");
+    }
+    close_device(device);
+}
+
+SIMULATED(a_gpu_without_managed_memory_says_so, "fail=cuMemAllocManaged:1:801")
+{
+    berth_device *device = open_with(NULL);
+    berth_array *array = NULL;
+    FAILS(berth_array_create(device, BERTH_I32, 0, NULL, BERTH_ARRAY_MANAGED, NULL, &array),
+          UNSUPPORTED, "cuMemAllocManaged");
+    close_device(device);
+}
+
 TEST(null_arguments_are_errors_and_not_crashes)
 {
     berth_device *device = open_with(NULL);

@@ -114,3 +114,16 @@ SIMULATED(an_older_driver_is_named_as_the_problem, "driver=11080")
     int count = 0;
     FAILS(berth_device_count(&count), NO_DRIVER, "CUDA 12.0 or later");
 }
+
+SIMULATED(so_is_the_toolkits_stub, "")
+{
+    int count = 0;
+    sim.inject("cuGetProcAddress", 0, 1, CUDA_ERROR_STUB_LIBRARY);
+    FAILS(berth_device_count(&count), NO_DRIVER, "stub");
+    OK(berth_device_count(&count));
+}
+
+SIMULATED(so_is_a_compute_mode, "fail=cuDevicePrimaryCtxRetain:1:46")
+{
+    FAILS(try_to_open(0, NULL, &(berth_device *){NULL}), DRIVER, "prohibited");
+}

@@ -22,6 +22,11 @@ static berth_status fail_to_load(const struct gpu *gpu, CUresult result, const c
             "%s. Build it for that GPU, with a toolkit no newer than the driver",
             gpu->ordinal, gpu->info.compute_major, gpu->info.compute_minor, cu.version / 1000,
             cu.version % 1000 / 10, name);
+    case CUDA_ERROR_JIT_COMPILATION_DISABLED:
+        return fail(BERTH_ERROR_UNSUPPORTED,
+                    "the module has only PTX for GPU %d, and the driver was told not to compile "
+                    "any; unset CUDA_DISABLE_PTX_JIT and CUDA_DISABLE_JIT, or build it for sm_%d%d",
+                    gpu->ordinal, gpu->info.compute_major, gpu->info.compute_minor);
     case CUDA_ERROR_INVALID_IMAGE:
     case CUDA_ERROR_INVALID_PTX:
     case CUDA_ERROR_INVALID_SOURCE:

@@ -1,11 +1,13 @@
 #include "base/host.h"
 #include "device/stream.h"
 
+#define NO_CAPTURE 0
+
 struct berth_event {
     berth_device *device;
     CUevent handle;
     bool timing;
-    atomic_bool is_captured; /* asking about it would invalidate the capture */
+    _Atomic uint64_t capture; /* of its last record; asking about it would invalidate that */
     atomic_uint references;
 };
 
@@ -20,9 +22,25 @@ static berth_status leave(struct guard *guard, CUresult result, const char *doin
     return driver_status(result, doing);
 }
 
+/* A number for the capture that a stream is in. Needs a guard. */
+static CUresult find_capture(CUstream handle, uint64_t *out)
+{
+    *out = NO_CAPTURE;
+    CUresult result = native_check(handle);
+    if (result != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        return result;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    result = cu.StreamGetCaptureInfo(handle, &status, &id, NULL, NULL, NULL);
+    if (result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    *out = id + 1;
+    return result;
+}
+
 static berth_status check_observable(const berth_event *event)
 {
-    return atomic_load(&event->is_captured)
+    return atomic_load(&event->capture) != NO_CAPTURE
                ? fail(BERTH_ERROR_UNSUPPORTED, "the event was last recorded in a graph capture, so "
                                                "only streams of that capture can wait for it")
                : BERTH_OK;
@@ -69,12 +87,27 @@ berth_status berth_event_record(berth_event *event, berth_stream *stream)
         status = enter(event->device, &guard, doing);
     if (status != BERTH_OK)
         return status;
-    CUresult result = native_check(stream->handle);
-    if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
-        atomic_store(&event->is_captured, result != CUDA_SUCCESS);
+    uint64_t capture = NO_CAPTURE;
+    CUresult result = find_capture(stream->handle, &capture);
+    if (result == CUDA_SUCCESS) {
+        uint64_t previous = atomic_exchange(&event->capture, capture);
         result = cu.EventRecord(event->handle, stream->handle);
+        if (result != CUDA_SUCCESS)
+            atomic_store(&event->capture, previous);
     }
     return leave(&guard, result, doing);
+}
+
+/* A capture can wait only for its own events, and the legacy stream cannot join one. The driver
+ * would invalidate a capture for trying. Needs a guard. */
+static CUresult check_wait(const berth_event *event, CUstream handle)
+{
+    uint64_t streams = NO_CAPTURE;
+    CUresult result = find_capture(handle, &streams);
+    bool can_join = streams == NO_CAPTURE && !native_is_legacy(handle);
+    return result != CUDA_SUCCESS || can_join || streams == atomic_load(&event->capture)
+               ? result
+               : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
 berth_status berth_event_wait(berth_event *event, berth_stream *stream)
@@ -92,9 +125,7 @@ berth_status berth_event_wait(berth_event *event, berth_stream *stream)
     status = enter(stream->device, &guard, doing);
     if (status != BERTH_OK)
         return status;
-    /* A capture can wait only for its own events, and the driver would invalidate it for trying. */
-    CUresult result =
-        atomic_load(&event->is_captured) ? CUDA_SUCCESS : native_check(stream->handle);
+    CUresult result = check_wait(event, stream->handle);
     if (result == CUDA_SUCCESS)
         result = cu.StreamWaitEvent(stream->handle, event->handle, 0);
     return leave(&guard, result, doing);
@@ -133,7 +164,9 @@ berth_status berth_event_elapsed(berth_event *start, berth_event *end, double *s
     const char *doing = "timing the events";
     berth_status status = end && seconds ? check_handle(start) : fail_null("end and seconds");
     if (status == BERTH_OK)
-        status = check_observable(atomic_load(&start->is_captured) ? start : end);
+        status = check_observable(start);
+    if (status == BERTH_OK)
+        status = check_observable(end);
     if (status != BERTH_OK)
         return status;
     if (!start->timing || !end->timing)

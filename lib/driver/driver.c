@@ -35,8 +35,11 @@ static berth_status bind_entries(void *library)
         return fail_too_old("cuGetProcAddress_v2");
     for (const struct binding *entry = entries; entry < entries + COUNT_OF(entries); entry++) {
         CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
-        look_up(entry->name, entry->slot, entry->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
-                &found);
+        if (look_up(entry->name, entry->slot, entry->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+                    &found) == CUDA_ERROR_STUB_LIBRARY)
+            return fail(BERTH_ERROR_NO_DRIVER,
+                        "the libcuda.so.1 that was found is the toolkit's stub, which is only for "
+                        "linking; take its folder off LD_LIBRARY_PATH");
         if (found != CU_GET_PROC_ADDRESS_SUCCESS)
             return fail_too_old(entry->name);
     }
@@ -103,11 +106,18 @@ CUresult driver_device_of(CUcontext context, CUdevice *out)
     return result;
 }
 
+/* Results that the headers of CUDA 12.0 do not name. */
+enum {
+    RESULT_CONTAINED = 226,
+    RESULT_TENSOR_MEMORY_LEAK = 721,
+};
+
 static bool is_fault(CUresult result)
 {
-    switch (result) {
+    switch ((int)result) {
     case CUDA_ERROR_ASSERT:
     case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
     case CUDA_ERROR_HARDWARE_STACK_ERROR:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_ILLEGAL_INSTRUCTION:
@@ -116,6 +126,9 @@ static bool is_fault(CUresult result)
     case CUDA_ERROR_LAUNCH_FAILED:
     case CUDA_ERROR_LAUNCH_TIMEOUT:
     case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case RESULT_CONTAINED:
+    case RESULT_TENSOR_MEMORY_LEAK:
         return true;
     default:
         return false;
@@ -128,28 +141,53 @@ bool driver_lost_context(CUresult result)
            is_fault(result);
 }
 
+struct diagnosis {
+    berth_status status;
+    const char *advice;
+};
+
+static struct diagnosis diagnose(CUresult result)
+{
+    if (is_fault(result))
+        return (struct diagnosis){
+            BERTH_ERROR_CONTEXT_LOST,
+            "earlier work faulted on the GPU, and the process must be restarted"};
+    if (driver_lost_context(result))
+        return (struct diagnosis){
+            BERTH_ERROR_CONTEXT_LOST,
+            "the context was reset or destroyed, so release the device and open it again"};
+    if (driver_met_capture(result))
+        return (struct diagnosis){
+            BERTH_ERROR_UNSUPPORTED,
+            "a stream is capturing a graph, so do this before or after the capture"};
+    switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        return (struct diagnosis){BERTH_ERROR_OUT_OF_MEMORY,
+                                  "the GPU is full, and nvidia-smi shows who holds it"};
+    case CUDA_ERROR_NOT_SUPPORTED:
+        return (struct diagnosis){BERTH_ERROR_UNSUPPORTED, "this GPU or system cannot do that"};
+    case CUDA_ERROR_STREAM_CAPTURE_INVALIDATED:
+        return (struct diagnosis){BERTH_ERROR_UNSUPPORTED,
+                                  "an earlier call broke the capture, so end it and begin again"};
+    case CUDA_ERROR_STREAM_CAPTURE_UNJOINED:
+        return (struct diagnosis){BERTH_ERROR_INVALID_ARGUMENT,
+                                  "the stream that began it must wait for the work of all others"};
+    case CUDA_ERROR_STREAM_CAPTURE_UNMATCHED:
+    case CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD:
+        return (struct diagnosis){BERTH_ERROR_INVALID_ARGUMENT,
+                                  "end it on the stream and the thread that began it"};
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+        return (struct diagnosis){
+            BERTH_ERROR_DRIVER,
+            "another process has the GPU in exclusive mode, or its compute mode is prohibited"};
+    default:
+        return (struct diagnosis){BERTH_ERROR_DRIVER, ""};
+    }
+}
+
 berth_status fail_driver(CUresult result, const char *doing)
 {
-    berth_status status = BERTH_ERROR_DRIVER;
-    const char *advice = "";
-    if (driver_lost_context(result)) {
-        status = BERTH_ERROR_CONTEXT_LOST;
-        advice =
-            is_fault(result)
-                ? "; earlier work faulted on the GPU, and the process must be restarted"
-                : "; the context was reset or destroyed, so release the device and open it again";
-    } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-        status = BERTH_ERROR_OUT_OF_MEMORY;
-        advice = "; the GPU is full, and nvidia-smi shows who holds it";
-    } else if (driver_met_capture(result)) {
-        status = BERTH_ERROR_UNSUPPORTED;
-        advice = "; a stream is capturing a graph, so do this before or after the capture";
-    } else if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) {
-        status = BERTH_ERROR_UNSUPPORTED;
-        advice = "; an earlier call broke the capture, so end it and begin again";
-    } else if (result == CUDA_ERROR_DEVICE_UNAVAILABLE) {
-        advice = "; another process has the GPU in exclusive mode";
-    }
-    return fail(status, "%s failed with %s (%d)%s", doing, driver_result_name(result), result,
-                advice);
+    struct diagnosis diagnosis = diagnose(result);
+    return fail(diagnosis.status, "%s failed with %s (%d)%s%s", doing, driver_result_name(result),
+                result, *diagnosis.advice ? "; " : "", diagnosis.advice);
 }
