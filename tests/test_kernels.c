@@ -394,3 +394,27 @@ SIMULATED(a_kernel_that_reads_too_far_faults_on_the_simulator, "")
     berth_kernel_release(kernel);
     berth_device_release(gpu);
 }
+
+SIMULATED(so_does_ptx_that_it_may_not_compile, "fail=cuModuleLoadDataEx:1:223")
+{
+    berth_device *gpu = open_with(NULL);
+    const struct image *image = read_image("ptx");
+    FAILS(berth_module_load(gpu, image->bytes, image->size, &(berth_module *){NULL}), UNSUPPORTED,
+          "CUDA_DISABLE_PTX_JIT");
+    close_device(gpu);
+}
+
+SIMULATED(shared_memory_needs_no_current_context_on_an_older_driver, "driver=12040")
+{
+    const uint32_t bytes = 64 * KIB;
+    berth_device *gpu = open_with(NULL);
+    berth_kernel *wide = load_from(gpu, "ptx", "wide");
+    berth_array *count = counting(gpu, 1, 0);
+    assert_null(current_context());
+    OK(berth_kernel_launch(wide, THREADS({1}, {1}, bytes),
+                           ARGUMENTS(WRITE(count), VALUE(uint32_t, bytes)), NULL));
+    expect_all(count, 1);
+    berth_array_release(count);
+    berth_kernel_release(wide);
+    close_device(gpu);
+}

@@ -461,7 +461,7 @@ static void import_from_nowhere(int unused)
 
 SIMULATED(another_gpu_imports_through_tested_peer_access_or_is_told_the_remedy, "")
 {
-    share_a_machine("peers=1>0,3-0,4-0,1-2 lying=3>0");
+    share_a_machine("peers=1>0,3-0,4-0,1-2 lying=3>0 pageable=direct");
     int importers[] = {start_child(import_from_afar, 0), start_child(import_from_nowhere, 0)};
     berth_device *device = open_sharing(0);
     berth_array *array = new_late_array(device, 1);

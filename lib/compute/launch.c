@@ -98,19 +98,28 @@ static berth_status read_arguments(struct call *call, const berth_argument *argu
 }
 
 /* A kernel has to ask for more than 48 KiB, static and dynamic together. */
-static berth_status allow_shared_memory(const struct call *call)
+static CUresult ask_for_shared_memory(const berth_kernel *kernel, uint32_t bytes)
 {
     const CUfunction_attribute attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-    CUfunction function = call->kernel->entry.function;
-    uint32_t bytes = call->launch.shared_bytes;
-    if (bytes == 0)
-        return BERTH_OK;
+    CUfunction function = kernel->entry.function;
+    struct guard guard;
+    CUresult result = guard_enter(&guard, device_context(kernel->module->device));
+    if (result != CUDA_SUCCESS)
+        return result;
     int allowed = 0;
-    lock_acquire(&call->kernel->module->lock);
-    CUresult result = cu.FuncGetAttribute(&allowed, attribute, function);
+    lock_acquire(&kernel->module->lock);
+    result = cu.FuncGetAttribute(&allowed, attribute, function);
     if (result == CUDA_SUCCESS && bytes > (uint32_t)allowed)
         result = cu.FuncSetAttribute(function, attribute, (int)smaller(bytes, INT32_MAX));
-    lock_release(&call->kernel->module->lock);
+    lock_release(&kernel->module->lock);
+    guard_leave(&guard);
+    return result;
+}
+
+static berth_status allow_shared_memory(const struct call *call)
+{
+    uint32_t bytes = call->launch.shared_bytes;
+    CUresult result = bytes ? ask_for_shared_memory(call->kernel, bytes) : CUDA_SUCCESS;
     if (result == CUDA_ERROR_INVALID_VALUE)
         return fail(BERTH_ERROR_INVALID_ARGUMENT,
                     "the GPU cannot give a block of kernel '%.200s' %s of dynamic shared memory",

@@ -8,8 +8,7 @@
 
 static CUresult make_handles(struct share *share, CUstream stream)
 {
-    uint64_t pattern[PATTERN_WORDS];
-    share_make_pattern(share->origin.name.owner ^ share->origin.name.serial, pattern);
+    share_make_pattern(share->origin.name.owner ^ share->origin.name.serial, share->pattern);
     CUevent event = NULL;
     CUresult result = cu.IpcGetMemHandle(&share->origin.memory, share->base);
     if (result == CUDA_SUCCESS)
@@ -18,8 +17,8 @@ static CUresult make_handles(struct share *share, CUstream stream)
         return result;
     result = cu.IpcGetEventHandle(&share->origin.event, event);
     if (result == CUDA_SUCCESS)
-        result = cu.MemcpyAsync(share->base + share->origin.bytes, (uintptr_t)pattern,
-                                sizeof pattern, stream);
+        result = cu.MemcpyAsync(share->base + share->origin.bytes, (uintptr_t)share->pattern,
+                                sizeof share->pattern, stream);
     if (result == CUDA_SUCCESS)
         share->event = event;
     else
