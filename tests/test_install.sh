@@ -57,22 +57,6 @@ as_subproject() {
     LD_LIBRARY_PATH=$build/subprojects/berth/tools/sim "$build/consumer"
 }
 
-declared() {
-    cat "$prefix"/include/berth/*.h | grep -v berth_sim_ | grep '^BERTH_API' |
-        grep -oE 'berth_[a-z_]+\(' | tr -d '(' | sort
-}
-
-# defined NM_ARGUMENTS...
-defined() {
-    nm --defined-only --extern-only "$@" | awk 'NF == 3 && $2 != "A" { sub(/@.*/, "", $3); print $3 }' |
-        sort
-}
-
-needed() {
-    objdump -p "$prefix/lib/libberth.so" | awk '$1 == "NEEDED" { print $2 }' |
-        grep -vE '^(ld-linux|libc\.|libdl\.|libpthread\.)'
-}
-
 undocumented_options() {
     "$prefix/bin/berth" --help | sed -n '/^Options/,/^$/s/^  \([a-z_]\+\) .*/\1/p' |
         while read -r key; do
@@ -94,10 +78,8 @@ expect the_cxx_header_is_installed 0 '^$' c++ -std=c++17 -Wall -Wextra -Wpedanti
     -fsyntax-only -I"$prefix/include" "$source/tests/cpp/handles.cpp"
 expect is_a_shared_subproject 0 '^1.1 4 9$' as_subproject "$2" shared
 expect is_a_static_subproject 0 '^0.1 4 9$' as_subproject "$2" static
-expect the_shared_library_exports_the_headers 0 '^$' \
-    diff <(declared) <(defined --dynamic "$prefix/lib/libberth.so")
-expect the_static_library_exports_no_more 0 '^$' diff <(declared) <(defined "$prefix/lib/libberth.a")
-expect needs_only_libc 1 '^$' needed
+expect the_libraries_export_the_headers_and_need_only_libc 0 'export exactly' \
+    "$source/tests/abi/exports" "$prefix/include/berth" "$prefix/lib"
 expect every_option_is_documented 0 '^$' undocumented_options
 expect the_simulator_works_from_the_library_path 0 'simulated CUDA driver.*simulated GPU' \
     env LD_LIBRARY_PATH="$(pkg-config --variable simdir berth)" "$prefix/bin/berth" devices
