@@ -33,9 +33,28 @@ install_packages() {
         apt-get install --yes --no-install-recommends "$@"
 }
 
+# Installs packages at once, or else at the end of `together`.
+want_packages() {
+    if [ -n "${is_gathering:-}" ]; then
+        wanted+=("$@")
+    else
+        install_packages "$@"
+    fi
+}
+
+# together NEED...: meets the needs of a build and then these, with one call of apt-get for the latter.
+together() {
+    need_build_tools
+    local need wanted=() is_gathering=yes
+    for need; do
+        "$need"
+    done
+    [ ${#wanted[@]} = 0 ] || install_packages "${wanted[@]}"
+}
+
 # need_program PROGRAM PACKAGE...
 need_program() {
-    has "$1" || install_packages "${@:2}"
+    has "$1" || want_packages "${@:2}"
 }
 
 install_wheels() {
@@ -74,7 +93,7 @@ need_build_tools() {
 
 need_test_tools() {
     need_program pkg-config pkg-config
-    pkg-config --exists cmocka || install_packages libcmocka-dev
+    pkg-config --exists cmocka 2>/dev/null || want_packages libcmocka-dev
 }
 
 # For the tests that use berth from other build systems and languages.
@@ -84,19 +103,34 @@ need_consumer_tools() {
     need_program make make
     need_program perl perl
     need_program javac default-jdk-headless
-    [ -f /usr/share/java/jna.jar ] || install_packages libjna-java
+    [ -f /usr/share/java/jna.jar ] || want_packages libjna-java
 }
 
 need_python_tools() {
     [ -x "$toolchain/python/bin/mypy" ] || install_wheels pytest numpy 'mypy==1.18.*'
     python3 -c 'import os, sysconfig; assert os.path.exists(sysconfig.get_path("include") + "/Python.h")' \
-        2>/dev/null || install_packages python3-dev
+        2>/dev/null || want_packages python3-dev
 }
 
-# cuBLAS, NCCL and MPI, for the two examples that use them.
-need_example_libraries() {
-    need_build_tools
+need_doxygen() {
+    need_program doxygen doxygen
+}
+
+need_abi_tools() {
+    need_program abidiff abigail-tools
+}
+
+# With its libraries for libFuzzer, the sanitizers and coverage.
+need_clang() {
+    [ -d "$(clang-16 --print-runtime-dir 2>/dev/null)" ] || want_packages clang-16 libclang-rt-16-dev
+}
+
+need_mpi() {
     need_program mpicc libopenmpi-dev openmpi-bin
+}
+
+# cuBLAS and NCCL, for the two examples that use them.
+need_example_libraries() {
     local wheels=$toolchain/libraries library
     if [ ! -d "$wheels" ] &&
         ! nvcc -E -x c -include cublas_v2.h -include nccl.h /dev/null >/dev/null 2>&1; then
@@ -114,6 +148,9 @@ need_lint_tools() {
     need_program clang-tidy-16 clang-tidy-16
     need_program shellcheck shellcheck
     [ -x "$toolchain/python/bin/ruff" ] || install_wheels 'ruff==0.14.*'
+}
+
+need_peer_headers() {
     if ! python3 -c 'import importlib.util as u; assert u.find_spec("torch") and u.find_spec("librmm")' \
         2>/dev/null; then
         say "installing PyTorch and RMM from PyPI into .toolchain/, for the benchmark's headers"

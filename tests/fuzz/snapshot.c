@@ -1,0 +1,66 @@
+/* Any bytes as a snapshot. */
+#include "snapshot.h"
+#include "base/text.h"
+#include "fuzz.h"
+
+static void check_texts(const struct dictionary *texts)
+{
+    for (uint32_t i = 1; i <= texts->count; i++) {
+        const char *text = dictionary_text(texts, i);
+        REQUIRE(text_is_utf8(text, strlen(text)));
+        for (uint32_t earlier = 1; earlier < i; earlier++)
+            REQUIRE(strcmp(text, dictionary_text(texts, earlier)) != 0);
+    }
+}
+
+static void check_segment(const struct snapshot_segment *segment, uint32_t texts)
+{
+    uint64_t end = 0;
+    for (uint32_t i = 0; i < segment->block_count; i++) {
+        const struct snapshot_block *block = &segment->blocks[i];
+        REQUIRE(block->offset == end && !__builtin_add_overflow(end, block->bytes, &end));
+        REQUIRE(block->state <= SNAPSHOT_UNMAPPED && block->tag <= texts);
+    }
+    REQUIRE(end == segment->bytes && segment->kind && segment->kind <= texts);
+}
+
+static void check_device(const struct snapshot_device *device, uint32_t texts)
+{
+    REQUIRE(device->name <= texts && device->backing && device->backing <= texts);
+    for (uint32_t i = 0; i < device->refusal_count; i++) {
+        const struct snapshot_refusal *refusal = &device->refusals[i];
+        REQUIRE(refusal->status && refusal->status <= texts && refusal->tag <= texts);
+    }
+    for (uint32_t i = 0; i < device->tag_count; i++)
+        REQUIRE(device->tags[i].tag && device->tags[i].tag <= texts);
+    for (uint32_t i = 0; i < device->segment_count; i++)
+        check_segment(&device->segments[i], texts);
+    for (uint32_t i = 0; i < device->partition_count; i++)
+        check_device(&device->partitions[i], texts);
+}
+
+static bool read_snapshot(const uint8_t *data, size_t size, struct snapshot *snapshot)
+{
+    FILE *file = as_file(data, size);
+    struct json_error error;
+    bool is_good = snapshot_read(file, snapshot, &error);
+    fclose(file);
+    REQUIRE(is_good || (error.line >= 1 && error.line <= error.byte && error.byte <= size + 1 &&
+                        is_fit_to_print(error.reason)));
+    return is_good;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct snapshot snapshot;
+    if (!read_snapshot(data, size, &snapshot))
+        return 0;
+    REQUIRE(snapshot.berth_version && snapshot.gpu_name && snapshot.gpu_uuid);
+    check_texts(&snapshot.texts);
+    check_device(&snapshot.device, snapshot.texts.count);
+    snapshot_destroy(&snapshot);
+
+    const uint8_t *last_brace = memrchr(data, '}', size);
+    REQUIRE(!read_snapshot(data, (size_t)(last_brace - data), &snapshot));
+    return 0;
+}
