@@ -53,7 +53,7 @@ uint64_t bury_the_dead(struct ledger *ledger, const struct folder *folder, const
         if (is_gone(slot, gpu, now))
             slot->charged = smaller(slot->charged, leases_sweep(folder, slot->tag));
         else
-            returning += slot->charged;
+            returning += ledger_slot_bytes(slot);
         if (slot->charged == 0)
             *slot = (struct ledger_slot){0};
         ledger_write_slot(ledger, i);

@@ -31,7 +31,7 @@ static bool take(struct census *census, berth_group_info *group)
     for (uint32_t i = 0; i < ledger->header.slots; i++) {
         census->is_alive[i] = ledger->slots[i].tag && ledger_is_alive(ledger, i);
         group->members += census->is_alive[i];
-        group->used += ledger->slots[i].tag ? ledger->slots[i].charged : 0;
+        group->used += ledger_slot_bytes(&ledger->slots[i]);
     }
     ledger_close(ledger, false);
     return true;
@@ -64,7 +64,8 @@ static void visit(struct census *census, char *name, berth_group_fn fn, void *us
         slot->command[sizeof slot->command - 1] = '\0';
         if (slot->tag)
             fn(&group,
-               &(berth_member_info){slot->command, slot->charged, slot->pid, census->is_alive[i]},
+               &(berth_member_info){slot->command, ledger_slot_bytes(slot), slot->pid,
+                                    census->is_alive[i]},
                user);
     }
 }

@@ -11,9 +11,6 @@
 /* Asking after each member costs a system call. */
 #define BURIAL_INTERVAL (50 * MILLISECOND)
 
-/* Beyond any GPU, and safe to add up. */
-#define PLENTY (UINT64_C(1) << 50)
-
 struct membership {
     struct list link;
     unsigned references;
@@ -45,8 +42,8 @@ static void take_stock(struct membership *membership, bool is_thorough)
     }
     membership->others = 0;
     for (uint32_t i = 0; i < ledger->header.slots; i++)
-        if (ledger->slots[i].tag && ledger->slots[i].tag != membership->gpu->tag)
-            membership->others += smaller(ledger->slots[i].charged, PLENTY);
+        if (ledger->slots[i].tag != membership->gpu->tag)
+            membership->others += ledger_slot_bytes(&ledger->slots[i]);
     membership->shortages = ledger->header.shortages;
 }
 

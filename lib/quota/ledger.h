@@ -36,6 +36,15 @@ struct ledger_slot {
     uint64_t reserved;
 };
 
+/* Beyond any GPU, and safe to add up. */
+#define PLENTY (UINT64_C(1) << 50)
+
+/* What a slot counts for. Another program wrote it, so the file's own figure may be anything. */
+static inline uint64_t ledger_slot_bytes(const struct ledger_slot *slot)
+{
+    return slot->tag ? smaller(slot->charged, PLENTY) : 0;
+}
+
 struct ledger {
     struct lockfile file;
     char path[FOLDER_PATH_BYTES];
