@@ -1,6 +1,6 @@
 #include "quoted.h"
 
-#include "base/compiler.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -83,5 +83,5 @@ const char *unquote(char *text, char **rest)
     }
     *out = '\0';
     *rest = cursor + 1;
-    return NULL;
+    return text_is_utf8(text, (size_t)(out - text)) ? NULL : "is not UTF-8";
 }
