@@ -1,6 +1,8 @@
 #include "base/options.h"
 #include "support/check.h"
 
+#include <stdio.h>
+
 static berth_options *parsed(const char *text)
 {
     berth_options *options = NULL;
@@ -69,6 +71,25 @@ TEST(text_sets_all_of_its_keys_or_none)
     FAILS(berth_options_parse(options, "backing=tape"), INVALID_ARGUMENT, "'backing'");
     FAILS(berth_options_set_size(options, "lean", 1), INVALID_ARGUMENT, "does not take a size");
     assert_memory_equal(options, &before, sizeof before);
+    berth_options_destroy(options);
+}
+
+TEST(text_and_values_have_a_longest_length)
+{
+    static char text[65536 + 2];
+    berth_options *options = parsed(NULL);
+    memset(text, ' ', 65536);
+    OK(berth_options_parse(options, text));
+    text[65536] = ' ';
+    FAILS(berth_options_parse(options, text), INVALID_ARGUMENT, "may have 65536 bytes");
+
+    snprintf(text, sizeof text, "quota=%04095d", 7);
+    OK(berth_options_parse(options, text));
+    OK(berth_options_set(options, "quota", text + 6));
+    snprintf(text, sizeof text, "quota=%04096d", 8);
+    FAILS(berth_options_parse(options, text), INVALID_ARGUMENT, "may have 4095 bytes");
+    FAILS(berth_options_set(options, "quota", text + 6), INVALID_ARGUMENT, "may have 4095 bytes");
+    assert_int_equal(options->quota.amount, 7);
     berth_options_destroy(options);
 }
 

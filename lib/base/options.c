@@ -234,6 +234,13 @@ static berth_status fail_unknown_key(const char *key)
                 keys);
 }
 
+berth_status fail_long_value(const char *key)
+{
+    return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                "the value of option '%s' is too long: it may have %d bytes", key,
+                LONGEST_OPTION_VALUE);
+}
+
 void options_init(berth_options *options)
 {
     memset(options, 0, sizeof *options);
@@ -279,6 +286,8 @@ berth_status berth_options_set(berth_options *options, const char *key, const ch
     const struct option *option = find_option(key);
     if (!option)
         return fail_unknown_key(key);
+    if (strnlen(value, LONGEST_OPTION_VALUE + 1) > LONGEST_OPTION_VALUE)
+        return fail_long_value(key);
     const char *problem = *value ? option->set(options, value) : "it is empty";
     if (!problem)
         return BERTH_OK;

@@ -18,6 +18,8 @@ enum peer_policy {
 };
 
 enum {
+    LONGEST_OPTIONS_TEXT = 65536,
+    LONGEST_OPTION_VALUE = 4095,
     MOST_COPY_THREADS = 64,
     LONGEST_GROUP_NAME = 64,
     LONGEST_DEVICE_NAME = 64,
@@ -45,6 +47,8 @@ struct berth_options {
 };
 
 void options_init(berth_options *options);
+
+COLD berth_status fail_long_value(const char *key);
 
 /* Whether the key is known and takes a size. */
 bool option_takes_size(const char *key);

@@ -44,9 +44,9 @@ static berth_status parse_pair(berth_options *options, const char **cursor)
         *cursor = start + length;
     }
 
-    char value[PATH_MAX];
+    char value[LONGEST_OPTION_VALUE + 1];
     if (length >= sizeof value)
-        return fail(BERTH_ERROR_INVALID_ARGUMENT, "the value of option '%s' is too long", key);
+        return fail_long_value(key);
     memcpy(value, start, length);
     value[length] = '\0';
     return berth_options_set(options, key, value);
@@ -56,6 +56,10 @@ berth_status berth_options_parse(berth_options *options, const char *text)
 {
     if (!options)
         return fail_null("options");
+    if (text && strnlen(text, LONGEST_OPTIONS_TEXT + 1) > LONGEST_OPTIONS_TEXT)
+        return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                    "the text of the options is too long: it may have %d bytes",
+                    LONGEST_OPTIONS_TEXT);
     berth_options draft = *options;
     while (text && *(text += strspn(text, SEPARATORS))) {
         berth_status status = parse_pair(&draft, &text);
