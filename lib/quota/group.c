@@ -95,13 +95,27 @@ static berth_status agree_on_quota(struct ledger *ledger, const char *name, uint
     return ledger_write_header(ledger) ? BERTH_OK : ledger_fail(ledger);
 }
 
+/* One with our own tag is left from a time when the ledger could not be written. */
+static bool clear_old_slots(struct ledger *ledger, uint64_t tag)
+{
+    for (uint32_t i = 0; i < ledger->header.slots; i++) {
+        if (ledger->slots[i].tag != tag || ledger_is_alive(ledger, i))
+            continue;
+        ledger->slots[i] = (struct ledger_slot){0};
+        if (!ledger_write_slot(ledger, i))
+            return false;
+    }
+    return true;
+}
+
 static berth_status take_slot(struct membership *membership, const char *name)
 {
     struct ledger *ledger = &membership->ledger;
+    if (!clear_old_slots(ledger, membership->gpu->tag))
+        return ledger_fail(ledger);
     for (uint32_t i = 0; i < LEDGER_SLOTS && i <= ledger->header.slots; i++) {
         struct ledger_slot *slot = &ledger->slots[i];
-        /* One with our own tag is left from a time when the ledger could not be written. */
-        bool is_free = i == ledger->header.slots || !slot->tag || slot->tag == membership->gpu->tag;
+        bool is_free = i == ledger->header.slots || !slot->tag;
         if (!is_free || !ledger_occupy(ledger, i))
             continue;
         *slot = (struct ledger_slot){membership->gpu->tag, .pid_namespace = own_pid_namespace(),
