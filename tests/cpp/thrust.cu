@@ -8,6 +8,15 @@
 
 using vector = thrust::device_vector<int, berth::thrust_allocator<int>>;
 
+// docs/cpp.md quotes this.
+static void sort_some(const berth::device &gpu)
+{
+    berth::thrust_allocator<int> allocator(gpu);
+    thrust::device_vector<int, berth::thrust_allocator<int>> numbers(1000, allocator);
+    berth::allocator<char> scratch(gpu);
+    thrust::sort(thrust::cuda::par(scratch), numbers.begin(), numbers.end());
+}
+
 int main()
 {
     const int count = 1 << 20;
@@ -27,6 +36,7 @@ int main()
         EXPECT(status_thrown_by<berth::out_of_memory>(
                    [&] { vector(32 * count, allocator).clear(); }) == BERTH_ERROR_QUOTA_EXCEEDED);
     }
+    sort_some(gpu);
     EXPECT(gpu.usage().in_use == 0);
     std::puts("all is right");
 }

@@ -1,0 +1,6 @@
+if sanitizer == 'none'
+  test('manual', find_program('test_manual.py'),
+       args: [berth_shared, '--c', cc.cmd_array(), '--cpp', meson.get_compiler('cpp').cmd_array(),
+              '--cuda', nvcc.full_path()],
+       env: {'PYTHONDONTWRITEBYTECODE': '1'}, depends: simulator, timeout: 600)
+endif

@@ -1,0 +1,60 @@
+"""Reads the manual: README.md and the pages of docs/."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+_FENCED = re.compile(r"^ *(`{3,}|~{3,}) *(.*)\n((?:.*\n)*?) *\1 *$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Block:
+    page: Path
+    line: int  # of its code's first
+    language: str
+    code: str
+
+    def __str__(self) -> str:
+        return f"{self.page.relative_to(ROOT)}:{self.line}"
+
+
+def blocks_of(page: Path) -> list[Block]:
+    text = page.read_text(encoding="utf-8")
+    return [
+        Block(page, text.count("\n", 0, found.start(3)) + 1, found[2], textwrap.dedent(found[3]))
+        for found in _FENCED.finditer(text)
+    ]
+
+
+def blocks_in(language: str) -> list[Block]:
+    return [block for page in PAGES for block in blocks_of(page) if block.language == language]
+
+
+def prose_of(page: Path) -> str:
+    return _FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def links_of(page: Path) -> list[str]:
+    prose = re.sub(r"`[^`]*`", "", prose_of(page))
+    inline = re.findall(r"\]\(([^)\s]+)", prose)
+    return inline + re.findall(r"^\[[^\]]+\]: +(\S+)", prose, re.MULTILINE)
+
+
+def anchors_of(page: Path) -> set[str]:
+    """As GitHub makes them of the headings."""
+    anchors: set[str] = set()
+    for heading in re.findall(r"^#+ +(.*)", prose_of(page), re.MULTILINE):
+        words = re.sub(r"\]\([^)]*\)", "", heading.strip().lower())
+        anchor = stem = re.sub(r"[^\w\- ]", "", words).replace(" ", "-")
+        repeats = 0
+        while anchor in anchors:
+            repeats += 1
+            anchor = f"{stem}-{repeats}"
+        anchors.add(anchor)
+    return anchors
