@@ -273,6 +273,62 @@ bool receive(struct worker *worker, struct item *item)
     return verify(worker, item);
 }
 
+/* ---- Tags and snapshots ---- */
+
+static const char *any_tag(struct worker *worker)
+{
+    static const char *const tags[] = {"weights", "activations", "gradients", "\"odd\"\n"};
+    return tags[below(worker, COUNT_OF(tags))];
+}
+
+static bool retag(struct worker *worker, struct item *item)
+{
+    const char *tag = below(worker, 4) > 0 ? any_tag(worker) : NULL;
+    if (!process.keeps_tags)
+        return false;
+    if (item->holding == HOLDS_BLOCK)
+        OK(berth_tag(item->device, item->address, tag));
+    else if (berth_array_flags(item->array) == BERTH_ARRAY_PINNED_HOST)
+        FAILS(berth_array_tag(item->array, tag), INVALID_ARGUMENT, "");
+    else
+        OK(berth_array_tag(item->array, tag));
+    return true;
+}
+
+static bool allocate_in_scope(struct worker *worker, struct item *item)
+{
+    if (!process.keeps_tags)
+        return false;
+    OK(berth_device_push_tag(process.device, any_tag(worker)));
+    bool is_done = (below(worker, 2) ? allocate_block : create_array)(worker, item);
+    OK(berth_device_pop_tag(process.device));
+    return is_done;
+}
+
+static size_t count_mentions(const char *text, const char *word)
+{
+    size_t count = 0;
+    for (; (text = strstr(text, word)); text++)
+        count++;
+    return count;
+}
+
+/* Whatever the other threads do meanwhile, a block is there once as a holder, and once in place. */
+static bool find_in_snapshot(struct worker *worker, struct item *item)
+{
+    char tag[64];
+    char *snapshot = NULL;
+    snprintf(tag, sizeof tag, "<the block of thread %td>", worker - process.workers);
+    OK(berth_tag(item->device, item->address, tag));
+    OK(berth_device_snapshot(process.device, &snapshot));
+    OK(berth_tag(item->device, item->address, NULL));
+    if (count_mentions(snapshot, tag) != 2)
+        fail_msg("%s, of %zu bytes at %#" PRIx64 ", is %zu times in this snapshot: %s", tag,
+                 item->bytes, item->address, count_mentions(snapshot, tag), snapshot);
+    berth_snapshot_free(snapshot);
+    return true;
+}
+
 /* ---- Streams and devices ---- */
 
 static bool replace_lane(struct worker *worker, struct item *unused)
@@ -395,6 +451,9 @@ const struct operation operations[] = {
     {"new result", 15, ANY_ARRAY, triple},
     {"copy", 15, ANY_ARRAY, move_array},
     {"free", 280, ANYTHING, retire},
+    {"tag", 20, HOLDS_BLOCK | HOLDS_ARRAY, retag},
+    {"scope", 20, HOLDS_NOTHING, allocate_in_scope},
+    {"snapshot", 4, HOLDS_BLOCK, find_in_snapshot},
     {"trim", 4, 0, trim},
     {"quota", 6, 0, change_quota},
     {"partition's quota", 6, 0, change_tenant_quota},

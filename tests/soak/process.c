@@ -85,6 +85,7 @@ static void fail_on_warning(berth_log_level level, const char *message, void *us
 static void open_process(int rank)
 {
     paged = rank % 2;
+    process.keeps_tags = rank >= PROCESSES / 2;
     berth_log_set(fail_on_warning, NULL);
     process.device = open_with(in_folder(
         "group=soak group_quota=%" PRIu64 " quota=%" PRIu64 " lean=true", GROUP_QUOTA, MOST_QUOTA));
@@ -131,6 +132,11 @@ static void close_process(void)
     if (usage.in_use || usage.held || usage.host_held)
         fail_msg("at the end, %s are in use, %s held and %s pinned", SIZE_TEXT(usage.in_use),
                  SIZE_TEXT(usage.held), SIZE_TEXT(usage.host_held));
+    char *snapshot = NULL;
+    OK(berth_device_snapshot(process.device, &snapshot));
+    if (!strstr(snapshot, "\"tags\":[]"))
+        fail_msg("a tag has outlived its memory: %s", snapshot);
+    berth_snapshot_free(snapshot);
     close_device(process.device);
     if (simulated)
         assert_in_range(inspect(0).peak, 0, MOST_QUOTA);

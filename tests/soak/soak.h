@@ -125,6 +125,7 @@ struct worker {
 extern struct process {
     struct member *member;
     berth_device *device;
+    bool keeps_tags; /* only some do, since a device with tags leaves its fast paths */
     struct item items[ITEMS];
     struct worker workers[THREADS];
 
