@@ -9,7 +9,8 @@
 /* A block is filled in spans, each with a value of its own. They cover it all, but where memory is
  * the simulator's file: there a span is only the start of its stretch, and the last is the end. */
 #define STRETCH MIB
-#define SIMULATED_SPAN (4 * KIB)
+#define SPAN_BYTES (simulated ? 4 * KIB : STRETCH)
+#define MOST_SPANS (LARGEST_BLOCK / STRETCH + 1)
 
 struct span {
     size_t offset;
@@ -19,11 +20,15 @@ struct span {
 static bool find_span(size_t block_bytes, size_t index, struct span *out)
 {
     size_t offset = index * STRETCH;
-    if (simulated && index > 0 && offset >= block_bytes)
-        offset = larger(offset - STRETCH + SIMULATED_SPAN, excess(block_bytes, SIMULATED_SPAN));
-    *out = (struct span){
-        offset, smaller(excess(block_bytes, offset), simulated ? SIMULATED_SPAN : STRETCH)};
+    if (index > 0 && offset >= block_bytes)
+        offset = larger(offset - STRETCH + SPAN_BYTES, excess(block_bytes, SPAN_BYTES));
+    *out = (struct span){offset, smaller(excess(block_bytes, offset), SPAN_BYTES)};
     return out->bytes > 0;
+}
+
+static uint32_t *copy_of_span(const struct witness *witness, size_t index)
+{
+    return witness->words + index * SPAN_BYTES / WORD;
 }
 
 void block_write(const struct item *item, berth_stream *stream)
@@ -35,12 +40,14 @@ void block_write(const struct item *item, berth_stream *stream)
     OK(berth_event_record(item->filled, stream));
 }
 
-static void judge_span(const struct witness *witness, struct span span, uint32_t expected)
+static void judge_span(const struct witness *witness, size_t index, struct span span)
 {
-    for (size_t i = span.offset / WORD; i < (span.offset + span.bytes) / WORD; i++)
-        if (witness->words[i] != expected)
+    const uint32_t *words = copy_of_span(witness, index);
+    uint32_t expected = pattern_at(witness->pattern, index);
+    for (size_t i = 0; i < span.bytes / WORD; i++)
+        if (words[i] != expected)
             fail_msg("the block of %zu bytes at %#" PRIx64 " had %#x at byte %zu, and not %#x",
-                     witness->bytes, witness->address, witness->words[i], i * WORD, expected);
+                     witness->bytes, witness->address, words[i], span.offset + i * WORD, expected);
     soak->verified += span.bytes;
 }
 
@@ -49,7 +56,7 @@ static void judge(struct witness *witness)
     struct span span;
     OK(berth_event_synchronize(witness->arrived));
     for (size_t i = 0; find_span(witness->bytes, i, &span); i++)
-        judge_span(witness, span, pattern_at(witness->pattern, i));
+        judge_span(witness, i, span);
     witness->bytes = 0;
 }
 
@@ -65,8 +72,8 @@ void block_verify(const struct item *item, berth_stream *stream, struct witness 
     OK(berth_event_wait(item->filled, stream));
     OK(berth_device_enter(item->device));
     for (size_t i = 0; find_span(item->bytes, i, &span); i++)
-        CU(cuda.MemcpyDtoHAsync(witness->words + span.offset / WORD, item->address + span.offset,
-                                span.bytes, berth_stream_native(stream)));
+        CU(cuda.MemcpyDtoHAsync(copy_of_span(witness, i), item->address + span.offset, span.bytes,
+                                berth_stream_native(stream)));
     OK(berth_device_leave(item->device));
     OK(berth_event_record(witness->arrived, stream));
 }
@@ -74,8 +81,8 @@ void block_verify(const struct item *item, berth_stream *stream, struct witness 
 void witness_open(struct witness *witness)
 {
     void *words = NULL;
-    witness->buffer =
-        new_array(process.device, BERTH_U8, SHAPE(LARGEST_BLOCK), BERTH_ARRAY_PINNED_HOST);
+    witness->buffer = new_array(process.device, BERTH_U8, SHAPE(MOST_SPANS * SPAN_BYTES),
+                                BERTH_ARRAY_PINNED_HOST);
     OK(berth_array_host_pointer(witness->buffer, &words));
     witness->words = words;
     OK(berth_event_create(process.device, 0, &witness->arrived));

@@ -33,6 +33,7 @@ static struct {
     struct nvml_device *gpu;
     uint64_t worked; /* nanoseconds */
     uint64_t samples;
+    uint64_t lapses; /* NVML may fail while another program comes or goes */
     uint64_t excesses;
     struct gauge processes[PROCESSES];
     struct gauge group;
@@ -76,8 +77,9 @@ static void show_summary(void)
     printf("\n" NOTE "refused by");
     for (size_t i = 0; i < LIMITS; i++)
         printf("%s %s %" PRIu64, i ? "," : "", limit_names[i], soak->refusals[i]);
-    printf("\n" NOTE "NVML was over a quota %" PRIu64 " times in %" PRIu64 " samples\n",
-           overseer.excesses, overseer.samples);
+    printf("\n" NOTE "NVML was over a quota %" PRIu64 " times in %" PRIu64
+           " samples, and unreadable %" PRIu64 " times\n",
+           overseer.excesses, overseer.samples, overseer.lapses);
     char range[128];
     snprintf(range, sizeof range, "a quota that moves up to %s", SIZE_TEXT(MOST_QUOTA));
     for (int rank = 0; rank < PROCESSES; rank++)
@@ -121,18 +123,18 @@ static void start_nvml(void)
 }
 
 /* From one list: figures that were read one by one would not add up to any moment's. */
-static void read_nvml(uint64_t used[PROCESSES])
+static bool read_nvml(uint64_t used[PROCESSES])
 {
     static struct nvml_process listed[1024];
     unsigned count = COUNT_OF(listed);
-    enum nvml_result result = overseer.list(overseer.gpu, &count, listed);
-    if (result != NVML_RESULT_SUCCESS)
-        give_up("NVML gives result %d", result);
+    if (overseer.list(overseer.gpu, &count, listed) != NVML_RESULT_SUCCESS)
+        return false;
     for (unsigned i = 0; i < count; i++)
         for (int rank = 0; rank < PROCESSES; rank++)
             if (listed[i].pid == (unsigned)overseer.pids[rank] &&
                 listed[i].used != NVML_USED_UNKNOWN)
                 used[rank] = listed[i].used;
+    return true;
 }
 
 static void note(struct gauge *gauge, uint64_t used, uint64_t quota)
@@ -154,7 +156,10 @@ static void sample(void)
     uint64_t sum = 0;
     for (int rank = 0; rank < PROCESSES; rank++)
         changes[rank] = soak->members[rank].quota_changes;
-    read_nvml(used);
+    if (!read_nvml(used)) {
+        overseer.lapses++;
+        return;
+    }
     for (int rank = 0; rank < PROCESSES; rank++) {
         uint64_t quota = soak->members[rank].quota;
         bool was_steady =
@@ -233,6 +238,18 @@ static void oversee_work(uint64_t length)
     soak->stage = STAGE_STOPPING;
 }
 
+/* The processes are still alive, since their exit would return what they had leaked. */
+static void expect_nothing_left(void)
+{
+    uint64_t samples = overseer.samples;
+    for (struct patience patience = {0}; overseer.samples == samples; sample())
+        if (!patience_nap(&patience, SECONDS_OF_PATIENCE * SECOND))
+            give_up("NVML cannot be read");
+    if (overseer.group.latest > 0 || count_files() > 0)
+        give_up("the released processes still have %s, and their folder %d files",
+                SIZE_TEXT(overseer.group.latest), count_files());
+}
+
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
     const char *text = getenv(name);
@@ -268,11 +285,7 @@ TEST(processes_under_pressure_keep_their_contents_and_their_quotas_and_return_ev
     begin(STAGE_EMPTYING);
     begin(STAGE_CLOSING);
     await_all(STAGE_EXITING);
-
-    sample();
-    if (overseer.group.latest > 0 || count_files() > 0)
-        give_up("the released processes still have %s, and their folder %d files",
-                SIZE_TEXT(overseer.group.latest), count_files());
+    expect_nothing_left();
     if (what_never_happened())
         give_up("there was no %s", what_never_happened());
     show_summary();
@@ -280,6 +293,7 @@ TEST(processes_under_pressure_keep_their_contents_and_their_quotas_and_return_ev
     for (int rank = 0; rank < PROCESSES; rank++)
         expect_child_to_pass(overseer.pids[rank]);
     assert_int_equal(overseer.excesses, 0);
+    assert_true(overseer.lapses < overseer.samples);
     assert_true(overseer.group.highest > GROUP_QUOTA / 2); /* or NVML lists other PIDs */
     if (simulated)
         assert_in_range(inspect(0).machine_peak, 0, GROUP_QUOTA);
