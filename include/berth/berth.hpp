@@ -146,6 +146,36 @@ class device : public handle<berth_device, berth_device_retain, berth_device_rel
         check(berth_device_usage(get(), &figures, sizeof figures));
         return figures;
     }
+
+    /// As JSON.
+    std::string snapshot() const
+    {
+        char *text = nullptr;
+        check(berth_device_snapshot(get(), &text));
+        return std::unique_ptr<char, void (*)(char *)>(text, berth_snapshot_free).get();
+    }
+
+    /// Of a block from berth_malloc() or an allocator. A null @p text removes its tag.
+    void tag(berth_ptr block, const char *text) const { check(berth_tag(get(), block, text)); }
+    void tag(const void *block, const char *text) const
+    {
+        tag(reinterpret_cast<berth_ptr>(block), text);
+    }
+};
+
+/// Tags what this thread gets from a device for as long as it lasts. It must end on that thread.
+class tag_scope {
+  public:
+    tag_scope(device gpu, const char *text) : device_(std::move(gpu))
+    {
+        check(berth_device_push_tag(device_.get(), text));
+    }
+    tag_scope(const tag_scope &) = delete;
+    tag_scope &operator=(const tag_scope &) = delete;
+    ~tag_scope() { berth_device_pop_tag(device_.get()); }
+
+  private:
+    device device_;
 };
 
 /// Makes a device's context current for as long as it lasts, for your own CUDA code.
@@ -275,6 +305,9 @@ class array : public handle<berth_array, berth_array_retain, berth_array_release
     size_t size() const noexcept { return static_cast<size_t>(berth_array_count(get())); }
     berth::shape shape() const { return per_axis(berth_array_shape(get())); }
     berth::shape strides() const { return per_axis(berth_array_strides(get())); }
+
+    /// Of its storage, and so of all views. A null @p text removes the tag.
+    void tag(const char *text) const { check(berth_array_tag(get(), text)); }
 
     void write(const std::vector<T> &values, const stream &in = {}) const
     {

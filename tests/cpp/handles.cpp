@@ -99,6 +99,37 @@ static void an_allocator_draws_on_the_quota(const berth::device &gpu)
                [&] { block = doubles.allocate(SIZE_MAX / 8 + 2); }) != BERTH_OK);
 }
 
+static bool holds(const berth::device &gpu, const std::string &tag, int bytes)
+{
+    std::string holder = R"({"tag":")" + tag + R"(","bytes":)" + std::to_string(bytes) + ",";
+    return gpu.snapshot().find(holder) != std::string::npos;
+}
+
+static void tags_show_in_a_snapshot(const berth::device &gpu)
+{
+    berth::array<float> outer;
+    berth::array<float> inner;
+    {
+        berth::tag_scope model(gpu, "model");
+        EXPECT(status_thrown_by<berth::out_of_memory>([&] {
+                   berth::tag_scope layer(gpu, "layer");
+                   inner = berth::array<float>(gpu, {128});
+                   inner = berth::array<float>(gpu, {1 << 30});
+               }) == BERTH_ERROR_QUOTA_EXCEEDED);
+        EXPECT(status_thrown_by<berth::error>([&] { berth::tag_scope empty(gpu, ""); }) ==
+               BERTH_ERROR_INVALID_ARGUMENT);
+        outer = berth::array<float>(gpu, {256});
+    }
+    berth::allocator<char> chars(gpu);
+    char *block = chars.allocate(256);
+    EXPECT(holds(gpu, "model", 1024) && holds(gpu, "layer", 512));
+    gpu.tag(block, "scratch");
+    inner.slice(0, 1, 2).tag("model");
+    outer.tag(nullptr);
+    EXPECT(holds(gpu, "scratch", 256) && holds(gpu, "model", 512) && !holds(gpu, "layer", 512));
+    chars.deallocate(block, 256);
+}
+
 int main()
 try {
     handles_outlive_each_other_in_any_order();
@@ -107,6 +138,7 @@ try {
     failures_carry_their_status(gpu);
     arrays_compute(gpu);
     events_order_streams_and_a_scope_is_left(gpu);
+    tags_show_in_a_snapshot(gpu);
     std::puts("all is right");
 } catch (const std::exception &error) {
     expect(false, error.what(), 0);

@@ -6,7 +6,7 @@ import numbers
 import operator
 from collections.abc import Iterator, Sequence
 from multiprocessing.reduction import ForkingPickler
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, TypeAlias
 
 import numpy
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -107,6 +107,11 @@ class Array:
     def address(self) -> int:
         """Of the element with all indices 0. Reading it orders nothing."""
         return _native.array_locate(self._handle)[0]
+
+    def tag(self, tag: str | None) -> Self:
+        """Tags its memory, which its views share, and returns it. None removes the tag."""
+        _native.array_tag(self._handle, tag)
+        return self
 
     def __len__(self) -> int:
         if not self.shape:

@@ -1,12 +1,16 @@
 """GPUs, devices and streams."""
 
+import contextlib
 import gc
+import json
 import operator
 import os
 import time
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NoReturn, Self
+from pathlib import Path
+from typing import Any, NoReturn, Self
 
 from . import _native
 
@@ -133,6 +137,27 @@ class Device:
 
     def synchronize(self) -> None:
         _native.device_synchronize(self._handle)
+
+    @contextlib.contextmanager
+    def tag(self, tag: str) -> Iterator[None]:
+        """Tags what this thread gets from this device, for PyTorch and CuPy too. It nests.
+
+        It belongs to the thread and not to a task, so do not `await` or `yield` within it.
+        """
+        _native.device_push_tag(self._handle, tag)
+        try:
+            yield
+        finally:
+            _native.device_pop_tag(self._handle)
+
+    def snapshot(self) -> dict[str, Any]:
+        """Its quotas, refusals, tags, segments and blocks, and those of its partitions."""
+        snapshot: dict[str, Any] = json.loads(_native.device_snapshot(self._handle))
+        return snapshot
+
+    def save_snapshot(self, path: str | os.PathLike[str]) -> None:
+        """Writes a snapshot as JSON, for `berth report`."""
+        Path(path).write_bytes(_native.device_snapshot(self._handle))
 
     def __repr__(self) -> str:
         return f"<berth.Device on GPU {self.ordinal}>"

@@ -61,6 +61,16 @@ FUNCTION(array_device)
     return give_device(BERTH_OK, berth_array_device(array));
 }
 
+FUNCTION(array_tag)
+{
+    MAY_UNLOCK;
+    berth_array *array = NULL;
+    const char *tag = NULL;
+    if (!PyArg_ParseTuple(args, "O&z", as_array, &array, &tag))
+        return NULL;
+    return give_none(UNLOCKED(berth_array_tag(array, tag)));
+}
+
 static PyObject *transfer(PyObject *args, bool writes)
 {
     MAY_UNLOCK;
@@ -256,9 +266,25 @@ FUNCTION(reduce)
 }
 
 PyMethodDef array_functions[] = {
-    LIST(array_create),    LIST(array_describe),     LIST(array_device), LIST(array_write),
-    LIST(array_read),      LIST(array_synchronize),  LIST(array_copy),   LIST(array_to),
-    LIST(array_fill),      LIST(array_cast),         LIST(array_slice),  LIST(array_reshape),
-    LIST(array_broadcast), LIST(array_transpose),    LIST(binary),       LIST(binary_into),
-    LIST(binary_scalar),   LIST(binary_scalar_into), LIST(reduce),       {0},
+    LIST(array_create),
+    LIST(array_describe),
+    LIST(array_device),
+    LIST(array_tag),
+    LIST(array_write),
+    LIST(array_read),
+    LIST(array_synchronize),
+    LIST(array_copy),
+    LIST(array_to),
+    LIST(array_fill),
+    LIST(array_cast),
+    LIST(array_slice),
+    LIST(array_reshape),
+    LIST(array_broadcast),
+    LIST(array_transpose),
+    LIST(binary),
+    LIST(binary_into),
+    LIST(binary_scalar),
+    LIST(binary_scalar_into),
+    LIST(reduce),
+    {0},
 };

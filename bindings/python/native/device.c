@@ -164,6 +164,36 @@ FUNCTION(device_synchronize)
     return give_none(UNLOCKED(berth_device_synchronize(device)));
 }
 
+FUNCTION(device_push_tag)
+{
+    berth_device *device = NULL;
+    const char *tag = NULL;
+    if (!PyArg_ParseTuple(args, "O&s", as_device, &device, &tag))
+        return NULL;
+    return give_none(berth_device_push_tag(device, tag));
+}
+
+FUNCTION(device_pop_tag)
+{
+    berth_device *device = NULL;
+    if (!PyArg_ParseTuple(args, "O&", as_device, &device))
+        return NULL;
+    return give_none(berth_device_pop_tag(device));
+}
+
+FUNCTION(device_snapshot)
+{
+    MAY_UNLOCK;
+    berth_device *device = NULL;
+    char *snapshot = NULL;
+    if (!PyArg_ParseTuple(args, "O&", as_device, &device))
+        return NULL;
+    berth_status status = UNLOCKED(berth_device_snapshot(device, &snapshot));
+    PyObject *result = status == BERTH_OK ? PyBytes_FromString(snapshot) : give_none(status);
+    berth_snapshot_free(snapshot);
+    return result;
+}
+
 FUNCTION(device_stream)
 {
     berth_device *device = NULL;
@@ -240,7 +270,8 @@ PyMethodDef device_functions[] = {
     LIST(device_count),       LIST(device_find),      LIST(device_describe),
     LIST(device_open),        LIST(device_partition), LIST(device_identify),
     LIST(device_usage),       LIST(device_set_quota), LIST(device_trim),
-    LIST(device_synchronize), LIST(device_stream),    LIST(stream_create),
+    LIST(device_synchronize), LIST(device_push_tag),  LIST(device_pop_tag),
+    LIST(device_snapshot),    LIST(device_stream),    LIST(stream_create),
     LIST(stream_wrap),        LIST(stream_native),    LIST(stream_synchronize),
     LIST(malloc_native),      LIST(free_block),       {0},
 };

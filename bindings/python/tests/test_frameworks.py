@@ -122,6 +122,21 @@ def test_all_three_share_one_quota_and_each_refusal_can_be_caught(torch, cupy, d
     assert torch.empty(0, device="cuda").sum().item() == 0
 
 
+def test_a_scope_tags_what_pytorch_and_cupy_allocate(torch, cupy, device):
+    def tagged():
+        return {each["tag"]: each["bytes"] for each in device.snapshot()["device"]["tags"]}
+
+    with device.tag("PyTorch"):
+        held = [torch.empty(MIB, dtype=torch.uint8, device="cuda")]
+        with device.tag("CuPy"):
+            held.append(cupy.empty(2 * MIB, "u1"))
+    held.append(torch.empty(MIB, dtype=torch.uint8, device="cuda"))
+    assert tagged() == {"PyTorch": MIB, "CuPy": 2 * MIB}
+    held.clear()
+    gc.collect()
+    assert tagged() == {}
+
+
 def test_record_stream_keeps_a_tensor_for_a_side_stream(torch):
     side = torch.cuda.Stream()
     x = torch.empty(150 * COUNT, device="cuda").fill_(1)

@@ -37,6 +37,16 @@ assert device.usage().held == 0
     assert result.returncode == 0, result.stderr
 
 
+def test_a_scope_tags_what_it_allocates():
+    result = run("""
+with device.tag("forward"):
+    allocate(512)
+allocate(256)
+assert device.snapshot()["device"]["tags"] == [{"tag": "forward", "bytes": 512, "blocks": 1}]
+""")
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_refusal_is_thrown_and_never_a_null_pointer():
     """Nothing catches it here, so the C++ runtime prints it."""
     no_core = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
