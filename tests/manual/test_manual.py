@@ -27,6 +27,7 @@ FLAGS = {
     "cpp": ["-x", "c++", "-std=c++17", *WARNINGS],
     "cuda": ["-x", "cu", "-std=c++17", "-Werror=all-warnings", "-Xcompiler", ",".join(WARNINGS)],
 }
+NO_CALLERS = '#pragma GCC diagnostic ignored "-Wunused-function"\n'
 NOT_CODE = {"", "text", "console"}
 LANGUAGES = {*FLAGS, "python", "sh", "json", *NOT_CODE}
 
@@ -83,7 +84,7 @@ def checks_of(language: str) -> Iterator[Faults]:
         elif is_quoted(block):
             continue
         elif re.search(r"\)\n\{$", block.code, re.MULTILINE):
-            yield check_fragments(language, [located(block)])
+            yield check_fragments(language, [NO_CALLERS, located(block)])
         else:
             bodies.append(f"void fragment_{number}(void)\n{{\n{located(block)}}}\n")
     yield check_fragments(language, bodies)
