@@ -81,10 +81,12 @@ endforeach
 
 # This one has the library inside it, so the simulator must lie beside it.
 run_command('ln', '-sfn', '../tools/sim', meson.current_build_dir() / 'berth-sim', check: true)
-faults = executable('test_faults', 'test_faults.c', link_with: berth_core, dependencies: support)
+faults = executable('test_faults', 'faults/host.c', 'faults/main.c', 'faults/of_arrays.c',
+                    'faults/of_memory.c', 'faults/sweep.c',
+                    link_with: berth_core, dependencies: support)
 foreach backing : ['segments', 'paged']
-  test('faults', faults, suite: backing, env: {'BERTH_TEST_BACKING': backing}, depends: simulator,
-       timeout: 600)
+  test('faults', faults, suite: backing, depends: simulator, timeout: 600,
+       env: {'BERTH_TEST_BACKING': backing, 'BERTH_TEST_DATA': meson.current_source_dir()})
 endforeach
 
 subdir('cpp')

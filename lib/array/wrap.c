@@ -37,14 +37,29 @@ static berth_status check_owner(const struct context *context, berth_ptr address
     return BERTH_OK;
 }
 
-/* The allocation of a mapping is its whole reservation. */
-static bool has_mapped_ends(const struct context *context, const struct view *view)
+/* The allocation of a mapping is its whole reservation, so there both ends must be mapped too. */
+static berth_status check_extent(const struct context *context, const struct view *view,
+                                 const struct whereabouts *found)
 {
-    struct extent extent = view_extent(view);
-    struct whereabouts first;
-    struct whereabouts last;
-    return pointer_locate(context, extent.start, &first) == BERTH_OK && first.type &&
-           pointer_locate(context, extent.end - 1, &last) == BERTH_OK && last.type;
+    bool is_inside = view_is_inside(view, found->start, found->bytes);
+    if (is_inside && !found->context) {
+        struct extent extent = view_extent(view);
+        struct whereabouts first;
+        struct whereabouts last;
+        berth_status status = pointer_locate(context, extent.start, &first);
+        if (status == BERTH_OK)
+            status = pointer_locate(context, extent.end - 1, &last);
+        if (status != BERTH_OK)
+            return status;
+        is_inside = first.type && last.type;
+    }
+    if (is_inside)
+        return BERTH_OK;
+    return fail(BERTH_ERROR_INVALID_ARGUMENT,
+                "an array of shape %s and strides %s at %#" PRIx64
+                " reaches outside its allocation of %zu bytes at %#llx",
+                SHAPE_TEXT(view), shape_format(view->ndim, view->strides).text, view->address,
+                found->bytes, found->start);
 }
 
 static berth_status inspect(const struct context *context, const struct view *view,
@@ -59,19 +74,11 @@ static berth_status inspect(const struct context *context, const struct view *vi
     if (view->address % (uint64_t)dtype_size(view->dtype))
         return fail(BERTH_ERROR_INVALID_ARGUMENT, "%#" PRIx64 " is not aligned for %s",
                     view->address, berth_dtype_name(view->dtype));
-    if (!view_is_inside(view, found.start, found.bytes) ||
-        (!found.context && !has_mapped_ends(context, view)))
-        return fail(BERTH_ERROR_INVALID_ARGUMENT,
-                    "an array of shape %s and strides %s at %#" PRIx64
-                    " reaches outside its allocation "
-                    "of %zu bytes at %#llx",
-                    SHAPE_TEXT(view), shape_format(view->ndim, view->strides).text, view->address,
-                    found.bytes, found.start);
     storage->flags = found.is_managed            ? BERTH_ARRAY_MANAGED
                      : pointer_is_pinned(&found) ? BERTH_ARRAY_PINNED_HOST
                                                  : 0;
     storage->is_closed_to_peers = !storage->flags && !found.context;
-    return BERTH_OK;
+    return check_extent(context, view, &found);
 }
 
 berth_status berth_array_wrap(berth_device *device, berth_ptr ptr, berth_dtype dtype, int ndim,

@@ -25,7 +25,7 @@ static CUresult attach(struct timeline *graph, CUgraph native)
         if (result == CUDA_SUCCESS) {
             timeline_retain(graph);
             graph->farewell = GRAPH_GONE;
-            result = cu.GraphRetainUserObject(native, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+            result = INSIST(cu.GraphRetainUserObject(native, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
         }
     }
     lock_release(&graph->lock);

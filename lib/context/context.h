@@ -63,12 +63,16 @@ void context_count_stream(struct context *context);
 /* Counts a module that was loaded, or with negative bytes one that was unloaded. */
 void context_count_module(struct context *context, int64_t bytes);
 
+/* To take a passing failure for a reset would leak the memory, and reuse it under queued work. */
+COLD bool context_ask_again(const struct context *context);
+
 /* A reset frees the context's streams and events, and the driver crashes on a handle to one. So
  * this comes before every use of a handle that berth has kept. */
 static ALWAYS_INLINE bool context_is_alive(const struct context *context)
 {
     unsigned long long id;
-    return cu.CtxGetId(context->handle, &id) == CUDA_SUCCESS && id == context->id;
+    CUresult result = cu.CtxGetId(context->handle, &id);
+    return likely(result == CUDA_SUCCESS) ? id == context->id : context_ask_again(context);
 }
 
 #endif

@@ -4,22 +4,23 @@ static void restore_context(const struct guard *guard)
 {
     CUcontext popped = NULL;
     if (guard->pushed)
-        cu.CtxPopCurrent(&popped);
+        INSIST(cu.CtxPopCurrent(&popped));
 }
 
+/* It insists, because every release begins here. */
 CUresult guard_enter(struct guard *guard, const struct context *context)
 {
     if (!context_is_alive(context))
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     CUcontext current = NULL;
-    CUresult result = cu.CtxGetCurrent(&current);
+    CUresult result = INSIST(cu.CtxGetCurrent(&current));
     *guard = (struct guard){CU_STREAM_CAPTURE_MODE_RELAXED, current != context->handle};
     if (result == CUDA_SUCCESS && guard->pushed)
-        result = cu.CtxPushCurrent(context->handle);
+        result = INSIST(cu.CtxPushCurrent(context->handle));
     if (result != CUDA_SUCCESS)
         return result;
 
-    result = cu.ThreadExchangeStreamCaptureMode(&guard->mode);
+    result = INSIST(cu.ThreadExchangeStreamCaptureMode(&guard->mode));
     if (result != CUDA_SUCCESS)
         restore_context(guard);
     return result;
@@ -27,6 +28,6 @@ CUresult guard_enter(struct guard *guard, const struct context *context)
 
 void guard_leave(struct guard *guard)
 {
-    cu.ThreadExchangeStreamCaptureMode(&guard->mode);
+    INSIST(cu.ThreadExchangeStreamCaptureMode(&guard->mode));
     restore_context(guard);
 }

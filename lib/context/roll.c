@@ -106,7 +106,7 @@ berth_status timeline_create_stream(struct context *context, unsigned flags, str
     if (status == BERTH_OK)
         status = look_up(context, handle, id, true, out);
     if (!*out) {
-        cu.StreamDestroy(handle);
+        INSIST(cu.StreamDestroy(handle));
         return status;
     }
     timeline_hold(*out);
@@ -142,9 +142,9 @@ void timelines_destroy(struct context *context)
             timeline_close(timeline);
         for (unsigned i = 0; alive && i < TIMELINE_MARKS; i++)
             if (timeline->marks[i].event)
-                cu.EventDestroy(timeline->marks[i].event);
+                INSIST(cu.EventDestroy(timeline->marks[i].event));
         if (alive && timeline->captured)
-            cu.EventDestroy(timeline->captured);
+            INSIST(cu.EventDestroy(timeline->captured));
         if (atomic_fetch_or(&timeline->references, TIMELINE_ORPHANED) == 0)
             host_free(timeline);
     }

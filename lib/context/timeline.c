@@ -177,7 +177,7 @@ static void destroy_stream(struct timeline *timeline)
 {
     struct guard guard;
     if (guard_enter(&guard, timeline->context) == CUDA_SUCCESS) {
-        cu.StreamDestroy(timeline->handle);
+        INSIST(cu.StreamDestroy(timeline->handle));
         guard_leave(&guard);
     }
     atomic_fetch_sub(&timeline->context->streams, 1);

@@ -64,7 +64,7 @@ void code_conclude(struct expense *expense, bool fits)
 
 void code_unload(struct context *context, CUmodule module, uint64_t bytes)
 {
-    if (cu.ModuleUnload(module) == CUDA_SUCCESS)
+    if (INSIST(cu.ModuleUnload(module)) == CUDA_SUCCESS)
         context_count_module(context, -(int64_t)bytes);
 }
 

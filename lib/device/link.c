@@ -133,7 +133,7 @@ static CUresult enable_and_test(const struct end *near, const struct end *far, s
         allocator_admit(&far->device->allocator, gpu, false);
     /* Access that another library enabled is not ours to take away. */
     if (!intact && enabled == CUDA_SUCCESS)
-        cu.CtxDisablePeerAccess(peer);
+        INSIST(cu.CtxDisablePeerAccess(peer));
     return result;
 }
 

@@ -116,6 +116,14 @@ static inline bool driver_met_capture(CUresult result)
            result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 }
 
+/* For a call whose failure could not be reported or made good later, such as one that puts
+ * something back. It is evaluated a second time if it fails, unless the context is past helping. */
+#define INSIST(call)                                                                               \
+    __extension__({                                                                                \
+        CUresult first_ = (call);                                                                  \
+        likely(first_ == CUDA_SUCCESS) || driver_lost_context(first_) ? first_ : (call);           \
+    })
+
 /* For steps that all have to be tried. */
 static inline void driver_keep_first(CUresult *failure, CUresult result)
 {

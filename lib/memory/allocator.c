@@ -45,24 +45,13 @@ static void note_leaks(const struct segment *segment, struct leaks *leaks)
     }
 }
 
-/* Waits for the work that the driver would not wait for when it takes the memory back. Work that
- * cannot be waited for twice over has faulted. */
+/* Waits for the work that the driver would not wait for when it takes the memory back. */
 static void quiesce(struct allocator *allocator)
 {
-    if (allocator->store.is_paged && allocator->account.held && context_drain() != CUDA_SUCCESS)
-        context_drain();
+    if (allocator->store.is_paged && allocator->account.held)
+        INSIST(context_drain());
     FOR_EACH_CACHE (cache, &allocator->roster)
-        if (pending_settle(cache) != CUDA_SUCCESS)
-            pending_settle(cache);
-}
-
-/* There is no later chance, and pages outlast even their context, so a failure gets another try. */
-static bool return_for_good(struct allocator *allocator, struct segment *segment)
-{
-    for (int tries = allocator->store.is_paged ? 2 : 1; tries > 0; tries--)
-        if (segment_destroy(&allocator->store, segment) == CUDA_SUCCESS)
-            return true;
-    return false;
+        INSIST(pending_settle(cache));
 }
 
 struct leaks allocator_destroy(struct allocator *allocator)
@@ -79,7 +68,7 @@ struct leaks allocator_destroy(struct allocator *allocator)
     FOR_EACH_CACHE (cache, &allocator->roster) {
         LIST_FOR_EACH (segment, segment, &cache->segments) {
             note_leaks(segment, &leaks);
-            if (has_memory && return_for_good(allocator, segment))
+            if (has_memory && INSIST(segment_destroy(&allocator->store, segment)) == CUDA_SUCCESS)
                 continue;
             leaks.unreturned += has_memory ? segment->held : 0;
             segment_forget(&allocator->store, segment);
@@ -215,6 +204,9 @@ static berth_status change_quota(struct allocator *allocator, uint64_t bytes)
         account->quota = previous; /* another thread has put the idle memory to use */
         needed = account->overhead + account->held;
     }
+    berth_status trouble = allocator_report(allocator, "changing the quota");
+    if (trouble != BERTH_OK)
+        return trouble;
     return fail(BERTH_ERROR_QUOTA_EXCEEDED,
                 "the quota cannot be lowered to %s while overhead, reserves and the segments or "
                 "pieces under live blocks take %s; free some memory first",

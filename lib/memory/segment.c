@@ -82,7 +82,7 @@ berth_status segment_map(struct store *store, struct segment *segment, struct st
     pages[0] = (uint8_t)(bytes / PAGE_BYTES);
     berth_status status = charge(store, segment, piece);
     if (status != BERTH_OK) {
-        cu.MemUnmap(piece.start, bytes);
+        INSIST(cu.MemUnmap(piece.start, bytes));
         credit(store, segment, piece);
         *is_mapped = false;
     }
@@ -161,7 +161,7 @@ CUresult segment_destroy(struct store *store, struct segment *segment)
             next = piece.end;
         }
         if (result == CUDA_SUCCESS)
-            cu.MemAddressFree(base, span_bytes(&segment->span));
+            INSIST(cu.MemAddressFree(base, span_bytes(&segment->span)));
     } else {
         store->frees++;
         result = cu.MemFree(base);

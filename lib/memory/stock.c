@@ -209,7 +209,7 @@ void stock_destroy(struct stock *stock, bool alive)
 {
     for (struct lot *lot; (lot = remove_oldest(stock, false));) {
         if (alive)
-            return_memory(stock, lot);
+            INSIST(return_memory(stock, lot));
         forget(stock, lot);
     }
 }

@@ -122,7 +122,8 @@ bool gpu_primary_is_active(const struct gpu *gpu)
 {
     unsigned flags = 0;
     int active = 0;
-    return cu.DevicePrimaryCtxGetState(gpu->device, &flags, &active) == CUDA_SUCCESS && active;
+    return INSIST(cu.DevicePrimaryCtxGetState(gpu->device, &flags, &active)) == CUDA_SUCCESS &&
+           active;
 }
 
 void gpu_find_in_nvml(struct gpu *gpu)

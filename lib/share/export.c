@@ -22,7 +22,7 @@ static CUresult make_handles(struct share *share, CUstream stream)
     if (result == CUDA_SUCCESS)
         share->event = event;
     else
-        cu.EventDestroy(event);
+        INSIST(cu.EventDestroy(event));
     return result;
 }
 

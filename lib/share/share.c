@@ -13,11 +13,11 @@ static void close_handles(const struct share *share, const struct context *conte
     if (guard_enter(&guard, context) != CUDA_SUCCESS)
         return;
     if (share->event)
-        cu.EventDestroy(share->event);
+        INSIST(cu.EventDestroy(share->event));
     if (share->milestone)
-        cu.EventDestroy(share->milestone);
+        INSIST(cu.EventDestroy(share->milestone));
     if (share->base && !share->is_owner)
-        cu.IpcCloseMemHandle(share->base);
+        INSIST(cu.IpcCloseMemHandle(share->base));
     guard_leave(&guard);
 }
 
