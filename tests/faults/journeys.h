@@ -26,6 +26,7 @@ JOURNEYS(DECLARE_JOURNEY)
 #undef DECLARE_JOURNEY
 
 journey listing;
+journey large_host_copies;
 
 /* These import the board's first token, of another process's array that counts from 1 to 4. */
 journey importing;

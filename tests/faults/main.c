@@ -83,6 +83,42 @@ SIMULATED(every_public_call_that_has_a_status_is_swept, "")
     assert_true(calls > 80);
 }
 
+TEST(after_a_kernel_has_faulted_calls_say_so_and_everything_can_be_released)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *stream = new_stream(device);
+    berth_array *arrays[] = {counting(device, 4, 1),
+                             new_array(device, BERTH_I32, SHAPE(4), BERTH_ARRAY_PINNED_HOST),
+                             new_array(device, BERTH_I32, SHAPE(4), BERTH_ARRAY_MANAGED)};
+    berth_ptr block = allocate(device, MIB, stream);
+    OK(berth_record_use(device, block, NULL));
+    warm_up(device);
+    start_cuda();
+    fault_context(device);
+
+    berth_ptr more = 0;
+    FAILS(berth_device_synchronize(device), CONTEXT_LOST, "faulted");
+    FAILS(berth_malloc(device, GIB, stream, &more), CONTEXT_LOST, "faulted");
+    FAILS(berth_array_copy(arrays[0], arrays[1], stream), CONTEXT_LOST, "faulted");
+    OK(berth_free(device, block));
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        berth_array_release(arrays[i]);
+    berth_stream_release(stream);
+    close_device(device);
+    assert_false(has_primary_context(0));
+    assert_int_equal(host_blocks, 1); /* the table of GPUs */
+}
+
+SIMULATED(a_large_pageable_copy_outlasts_any_one_failure, JOURNEYS_MACHINE)
+{
+#ifdef __SANITIZE_ADDRESS__
+    skip_because("a sanitizer makes it take minutes");
+#endif
+    if (paged)
+        skip_because("the backing plays no part in it");
+    sweep_faults(large_host_copies);
+}
+
 TEST(a_warm_cache_allocates_no_host_memory)
 {
     berth_device *device = open_with(NULL);

@@ -46,6 +46,21 @@ void views_and_access(struct world *world)
     EXPECT(x[6], 1, 2);
 }
 
+/* Just enough for two threads. */
+void large_host_copies(struct world *world)
+{
+    static int64_t written[MIB];
+    static int64_t seen[MIB];
+    static int64_t journeys;
+    for (size_t i = 0; i < MIB; i += 4096)
+        written[i] = ++journeys;
+    OK(berth_options_set(world->options, "copy_threads", "2"));
+    berth_array *x = world->arrays[0] = new_array(open_next(world, 0), BERTH_I64, SHAPE(MIB), 0);
+    STEP(berth_array_write(x, written, sizeof written, NULL));
+    STEP(berth_array_read(x, seen, sizeof seen, NULL));
+    assert_true(memcmp(seen, written, sizeof seen) == 0);
+}
+
 void computing(struct world *world)
 {
     berth_device *device = open_next(world, 0);

@@ -55,24 +55,31 @@ static void touch_nowhere(const berth_sim_launch *launch)
     expect_violations(++own_violations);
 }
 
-static void lose_context(const berth_device *device)
+void fault_context(const berth_device *device)
 {
-    if (trial.kind == RESET) {
-        CU(cuda.DevicePrimaryCtxReset(berth_device_ordinal(device)));
-        return;
-    }
+    static const char ptx[] = ".version 7.0\n.target sm_75\n.address_size 64\n"
+                              ".visible .entry stray() { trap; }\n";
     const berth_sim_kernel stand_in = {"stray", touch_nowhere};
     CUcontext context = berth_device_context(device);
     CUmodule module = NULL;
     CUfunction function = NULL;
     CUstream stream = create_stream_in(context);
-    sim.register_kernel(&stand_in, sizeof stand_in);
+    if (simulated)
+        sim.register_kernel(&stand_in, sizeof stand_in);
     CU(cuda.CtxPushCurrent(context));
-    CU(cuda.ModuleLoadDataEx(&module, ".version 7.0 stray", 0, NULL, NULL));
+    CU(cuda.ModuleLoadDataEx(&module, ptx, 0, NULL, NULL));
     CU(cuda.ModuleGetFunction(&function, module, "stray"));
     CU(cuda.LaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
-    assert_int_equal(cuda.StreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+    assert_int_not_equal(cuda.StreamSynchronize(stream), CUDA_SUCCESS);
     CU(cuda.CtxPopCurrent(&context));
+}
+
+static void lose_context(const berth_device *device)
+{
+    if (trial.kind == RESET)
+        CU(cuda.DevicePrimaryCtxReset(berth_device_ordinal(device)));
+    else
+        fault_context(device);
 }
 
 static uint64_t count_calls(void)

@@ -38,6 +38,9 @@ void sweep_first_calls(journey *take);
 /* The names of the functions that the journey takes as steps, each followed by '('. */
 const char *list_steps(journey *take);
 
+/* Runs a kernel that leaves a sticky error, on either driver. */
+void fault_context(const berth_device *device);
+
 void step_begin(void);
 enum verdict {
     STEP_IS_DONE,
