@@ -125,6 +125,10 @@ need_clang() {
     [ -d "$(clang-16 --print-runtime-dir 2>/dev/null)" ] || want_packages clang-16 libclang-rt-16-dev
 }
 
+need_coverage_tools() {
+    need_program llvm-cov-16 llvm-16
+}
+
 need_mpi() {
     need_program mpicc libopenmpi-dev openmpi-bin
 }

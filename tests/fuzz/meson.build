@@ -5,10 +5,10 @@ if sanitizer != 'none' and not has_libfuzzer
 endif
 
 # Only the objects that read input, so that no kernel is compiled for them.
+fuzzed_names = ['burial.c', 'census.c', 'dtype.c', 'group.c', 'ledger.c', 'token.c', 'view.c']
 fuzzed_sources = []
 foreach source : sources
-  if (fs.name(fs.parent(source)) in ['base', 'quota'] or
-      fs.name(source) in ['dtype.c', 'token.c', 'view.c'])
+  if fs.name(fs.parent(source)) == 'base' or fs.name(source) in fuzzed_names
     fuzzed_sources += source
   endif
 endforeach
