@@ -13,15 +13,32 @@ function count(name, was_run) {
     run[name] += was_run
 }
 
+# Lone braces and the later lines of a call say nothing; and within a macro's arguments, such as
+# those of fail(), llvm-cov gives them the count of the code around the call.
+function find_statements(path,    number, text, depth) {
+    split("", is_statement)
+    while ((getline text <path) > 0) {
+        is_statement[++number] = depth == 0 && text !~ /^(#| *[{}];?$)/
+        gsub(/'\\?.'|"(\\.|[^"\\])*"/, "", text)
+        depth += gsub(/\(/, "", text) - gsub(/\)/, "", text)
+    }
+    close(path)
+    if (depth != 0 || !number) {
+        print "cannot follow the parentheses of " path
+        has_failed = 1
+    }
+}
+
 BEGIN { FS = "[:,]" }
 
 /^SF:/ {
     file = folder = substr($0, match($0, /lib\/[a-z]+\/[^\/]+$/))
     sub(/[^\/]+$/, "", folder)
     files[file] = folders[folder] = 1
+    find_statements(substr($0, 4))
 }
 
-/^DA:/ {
+/^DA:/ && is_statement[$2] {
     count(file, $3 > 0)
     count(folder, $3 > 0)
     count("lib/", $3 > 0)
@@ -40,5 +57,5 @@ END {
         print row(folder) | by_name
     close(by_name)
     print row("lib/") " in all" (share("lib/") < least ? ", which is below " least "%" : "")
-    exit share("lib/") < least
+    exit has_failed || share("lib/") < least
 }
