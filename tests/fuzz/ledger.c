@@ -35,14 +35,17 @@ static bool is_alive(const struct ledger_slot *slot)
     return slot->tag && slot->tag != OWN_TAG && slot->pid % 4 == 0;
 }
 
-/* These two take NVML's place, so no library is loaded. */
-struct nvml_device *nvml_find(const char *uuid)
+/* The linker puts these two in NVML's place, so no library is loaded. */
+__typeof__(nvml_find) __wrap_nvml_find;
+__typeof__(nvml_read_pid) __wrap_nvml_read_pid;
+
+struct nvml_device *__wrap_nvml_find(const char *uuid)
 {
     (void)uuid;
     return NULL;
 }
 
-enum nvml_listing nvml_read_pid(struct nvml_device *device, unsigned pid, uint64_t *bytes)
+enum nvml_listing __wrap_nvml_read_pid(struct nvml_device *device, unsigned pid, uint64_t *bytes)
 {
     (void)device, (void)bytes;
     return pid % 4 == 1 ? NVML_LISTED : pid % 4 == 2 ? NVML_ABSENT : NVML_UNREADABLE;

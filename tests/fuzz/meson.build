@@ -5,10 +5,10 @@ if sanitizer != 'none' and not has_libfuzzer
 endif
 
 # Only the objects that read input, so that no kernel is compiled for them.
-fuzzed_names = ['burial.c', 'census.c', 'dtype.c', 'group.c', 'ledger.c', 'token.c', 'view.c']
 fuzzed_sources = []
 foreach source : sources
-  if fs.name(fs.parent(source)) == 'base' or fs.name(source) in fuzzed_names
+  if (fs.name(fs.parent(source)) in ['base', 'driver', 'quota'] or
+      fs.name(source) in ['dtype.c', 'token.c', 'view.c'])
     fuzzed_sources += source
   endif
 endforeach
@@ -18,14 +18,16 @@ fuzzed = static_library(
   include_directories: private_includes,
 )
 
+maths = cc.find_library('m')
 fuzzers = []
 foreach name : ['ledger', 'options', 'snapshot', 'token', 'trace']
   fuzzers += executable(
     name, name + '.c',
     include_directories: [private_includes, include_directories('../../tools/cli')],
-    dependencies: [cuda_headers, threads, cc.find_library('m')],
+    dependencies: [cuda_headers, threads, dl, maths],
     link_with: fuzzed,
-    link_args: has_libfuzzer ? '-fsanitize=fuzzer' : [],
+    link_args: [has_libfuzzer ? '-fsanitize=fuzzer' : [],
+                name == 'ledger' ? '-Wl,--wrap=nvml_find,--wrap=nvml_read_pid' : []],
   )
   if not has_libfuzzer
     test('corpus_of_' + name, fuzzers[-1], args: meson.current_source_dir() / 'corpus' / name)
