@@ -96,6 +96,25 @@ TEST(reshape_finds_a_view_whenever_there_is_one)
     close_device(gpu);
 }
 
+TEST(a_view_tells_its_address_and_whether_it_can_be_written)
+{
+    berth_device *gpu = open_with(NULL);
+    berth_array *whole = counting(gpu, 4, 0);
+    berth_array *last = sliced(shared(whole), 0, 3, 4, 1);
+    berth_array *none = sliced(shared(whole), 0, 2, 2, 1);
+    berth_array *repeated = NULL;
+    OK(berth_array_broadcast(last, SHAPE(2), &repeated));
+    assert_int_equal(berth_array_address(repeated), address_of(whole) + 12);
+    assert_true(berth_array_address(none) == 0 && berth_array_address(NULL) == 0);
+    assert_true(berth_array_is_writable(last));
+    assert_false(berth_array_is_writable(repeated) || berth_array_is_writable(NULL));
+    berth_array_release(repeated);
+    berth_array_release(none);
+    berth_array_release(last);
+    berth_array_release(whole);
+    close_device(gpu);
+}
+
 TEST(broadcast_repeats_along_new_and_single_dimensions)
 {
     berth_device *gpu = open_with(NULL);

@@ -86,8 +86,16 @@ BERTH_API int64_t berth_array_count(const berth_array *array);
 /** The bytes that its elements take when packed; 0 for NULL. */
 BERTH_API size_t berth_array_bytes(const berth_array *array);
 
-/** 1 if its elements lie packed in C order, and otherwise 0. */
+/** 1 if its elements lie packed in C order, and otherwise 0, as for NULL. */
 BERTH_API int berth_array_is_contiguous(const berth_array *array);
+
+/** 1 if it can be written; 0 if elements repeat in it, if it was lent as read-only, and for NULL.
+ */
+BERTH_API int berth_array_is_writable(const berth_array *array);
+
+/** The address of its element with all indices 0; null if it has none, and for NULL. This orders
+ * nothing: to work on it, see berth_array_begin_access(). */
+BERTH_API berth_ptr berth_array_address(const berth_array *array);
 
 /** What the caller's own work does to an array. They may be combined. */
 enum berth_access {

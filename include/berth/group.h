@@ -27,7 +27,8 @@ typedef struct berth_member_info {
     int32_t is_alive;    /**< 0 if it has died, and its share is not back yet. */
 } berth_member_info;
 
-/** Called once for a group with a NULL @p member, and then for each of its members. */
+/** Called on the visiting thread: once for a group with a NULL @p member, and then for each of its
+ * members. */
 typedef void (*berth_group_fn)(const berth_group_info *group, const berth_member_info *member,
                                void *user);
 

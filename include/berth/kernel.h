@@ -48,7 +48,8 @@ typedef struct berth_launch {
     uint32_t shared_bytes; /**< Of dynamic shared memory for each block. */
 } berth_launch;
 
-/** One argument of a kernel: an array with its access, or else a value with its size. */
+/** One argument of a kernel: an array with its access, or else a value with its size. They come in
+ * arrays, so this struct never grows. */
 typedef struct berth_argument {
     berth_array *array; /**< Passed as the address of its element with all indices 0. */
     uint32_t access;    /**< What the kernel does to the array: see ::berth_access. */

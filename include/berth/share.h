@@ -62,13 +62,11 @@ BERTH_API berth_status berth_array_owner_is_alive(berth_array *array, int *alive
 /** What a token says. This struct may grow at the end. */
 typedef struct berth_token_info {
     unsigned char memory_handle[64]; /**< A `CUipcMemHandle`. */
-    unsigned char
-        event_handle[64]; /**< The `CUipcEventHandle` that the owner's hand-overs record. */
-    char gpu_uuid[48];    /**< The memory's GPU, as berth_device_info::uuid. */
-    uint64_t
-        offset;    /**< In bytes, from where the handle opens to the element with all indices 0. */
-    int32_t dtype; /**< A ::berth_dtype. */
-    int32_t ndim;  /**< The number of dimensions. */
+    unsigned char event_handle[64];  /**< The `CUipcEventHandle` of the owner's hand-overs. */
+    char gpu_uuid[48];               /**< The memory's GPU, as berth_device_info::uuid. */
+    uint64_t offset;                 /**< Bytes from the handle's base to the first element. */
+    int32_t dtype;                   /**< A ::berth_dtype. */
+    int32_t ndim;                    /**< The number of dimensions. */
     int64_t shape[BERTH_MAX_DIMS];   /**< The length of each. */
     int64_t strides[BERTH_MAX_DIMS]; /**< The step of each, in elements. */
 } berth_token_info;

@@ -13,7 +13,8 @@
 
 #include <berth/status.h>
 
-/** The device's default stream, borrowed. It is ordered with CUDA's legacy stream. */
+/** The device's default stream, borrowed; NULL for NULL. It is ordered with CUDA's legacy stream.
+ */
 BERTH_API berth_stream *berth_device_stream(berth_device *device);
 
 /** Finds the GPU and the `CUcontext` of a CUDA stream. Either output may be NULL.

@@ -61,9 +61,8 @@ typedef struct berth_refusal {
     uint64_t flags;      /**< As berth_usage::flags. */
     uint64_t limit;      /**< The quota in the way: its own, unless the flags name another. */
     uint64_t limit_used; /**< What counted against that one. */
-    uint64_t
-        returning; /**< The part of that which a group's dead members are about to give back. */
-    uint64_t waited_ms; /**< How long the request waited for room. */
+    uint64_t returning;  /**< The part of that which dead members are about to give back. */
+    uint64_t waited_ms;  /**< How long the request waited for room. */
 } berth_refusal;
 
 /** Reads this thread's last refusal of GPU memory. Successes and other failures leave it alone. */

@@ -240,3 +240,13 @@ int berth_array_is_contiguous(const berth_array *array)
 {
     return array && view_is_packed(&array->view);
 }
+
+int berth_array_is_writable(const berth_array *array)
+{
+    return array && view_is_writable(&array->view);
+}
+
+berth_ptr berth_array_address(const berth_array *array)
+{
+    return array && view_count(&array->view) ? array->view.address : 0;
+}

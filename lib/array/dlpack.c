@@ -61,7 +61,7 @@ static void describe(struct loan *loan)
     loan->tensor = (struct dlpack_tensor){DLPACK_MAJOR, DLPACK_MINOR, loan, end_loan,
                                           view_is_writable(view) ? 0 : DLPACK_READ_ONLY};
     loan->tensor.layout = (struct dlpack_layout){
-        .data = view_count(view) ? (void *)(uintptr_t)view->address : NULL,
+        .data = (void *)(uintptr_t)berth_array_address(loan->array),
         .place = view_is_on_host(view)                        ? DLPACK_CUDA_PINNED
                  : view->storage->flags & BERTH_ARRAY_MANAGED ? DLPACK_CUDA_MANAGED
                                                               : DLPACK_CUDA,

@@ -35,6 +35,7 @@ extern const struct contender berth_contender;
 extern const struct contender berth_paged_contender;
 extern const struct contender berth_native_contender;
 extern const struct contender berth_native_malloc_contender; /* its uses go through a wrapper */
+extern const struct contender berth_tagged_contender;
 extern const struct contender cuda_pool_contender;
 
 PRINTF_LIKE(1) _Noreturn void die(const char *format, ...);

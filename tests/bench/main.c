@@ -21,6 +21,7 @@ struct entrant entrants[ENTRANTS] = {
     {"berth paged", NULL, &berth_paged_contender},
     {"berth native", NULL, &berth_native_contender},
     {"berth native malloc", NULL, &berth_native_malloc_contender},
+    {"berth tagged", NULL, &berth_tagged_contender},
     {"CUDA pool", NULL, &cuda_pool_contender},
     {"PyTorch", "with_pytorch.so"},
     {"RMM", "with_rmm.so"},
@@ -98,6 +99,8 @@ static bool enters(size_t entrant, const struct workload *workload)
 {
     if (entrant == BERTH_NATIVE_MALLOC)
         return workload->run == run_hand_over;
+    if (entrant == BERTH_TAGGED)
+        return workload->run == run_churn && !workload->berth_only;
     return entrants[entrant].contender && (entrant < FIRST_PEER || !workload->berth_only);
 }
 

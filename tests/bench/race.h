@@ -8,9 +8,10 @@ enum {
     BERTH = 0,
     BERTH_PAGED = 1,
     BERTH_NATIVE_MALLOC = 3,
-    FIRST_PEER = 4,
-    PYTORCH = 5,
-    ENTRANTS = 8,
+    BERTH_TAGGED = 4,
+    FIRST_PEER = 5,
+    PYTORCH = 6,
+    ENTRANTS = 9,
     MOST_ROUNDS = 99,
 };
 

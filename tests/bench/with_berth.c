@@ -55,6 +55,13 @@ static uint64_t allocate(const struct lane *lane, size_t bytes)
     return address;
 }
 
+static uint64_t allocate_tagged(const struct lane *lane, size_t bytes)
+{
+    uint64_t address = allocate(lane, bytes);
+    check(berth_tag(device, address, "activations"));
+    return address;
+}
+
 static uint64_t allocate_native(const struct lane *lane, size_t bytes)
 {
     berth_ptr address;
@@ -103,3 +110,5 @@ const struct contender berth_native_contender = {open_native, allocate_native, r
                                                  release_used, close_device};
 const struct contender berth_native_malloc_contender = {open_wrapped, allocate_native, release,
                                                         release_used, close_device};
+const struct contender berth_tagged_contender = {open_wrapped, allocate_tagged, release,
+                                                 release_used, close_device};

@@ -117,17 +117,10 @@ FUNCTION(from_dlpack)
 FUNCTION(array_locate)
 {
     berth_array *array = NULL;
-    struct DLManagedTensorVersioned *out = NULL;
     if (!PyArg_ParseTuple(args, "O&", as_array, &array))
         return NULL;
-    berth_status status = berth_array_to_dlpack(array, NULL, BERTH_DLPACK_UNORDERED, &out);
-    if (status != BERTH_OK)
-        return give_none(status);
-    struct dlpack_tensor *tensor = (struct dlpack_tensor *)out;
-    PyObject *result = Py_BuildValue("NN", PyLong_FromVoidPtr(tensor->layout.data),
-                                     PyBool_FromLong((tensor->flags & DLPACK_READ_ONLY) != 0));
-    delete_tensor(tensor);
-    return result;
+    return Py_BuildValue("KN", (unsigned long long)berth_array_address(array),
+                         PyBool_FromLong(!berth_array_is_writable(array)));
 }
 
 /* Once the interpreter is gone, so is the object. */
