@@ -42,6 +42,11 @@ expect a_refusal_exits_1_with_its_line 1 'line 5: GPU 0 cannot give 20 MiB' \
     "$berth" replay "$small" --options 'quota=20MiB overhead=none'
 expect a_refusal_is_json_too 1 '"completed": false.*"refused_line": 5' \
     "$berth" replay "$small" --json --options quota=20MiB --options overhead=none
+expect a_refusal_names_the_tags_of_the_trace 1 'line 3: .*"weights" \(10 MiB\)' \
+    "$berth" replay - --options 'quota=20MiB overhead=none' <<<$'a 0 10485760\nt 0 "weights"\na 1 20971520'
+expect a_replay_ignores_recorded_quotas_and_refusals 0 '"completed": true, "requests": 1,' \
+    "$berth" replay - --json <<<$'# quota 1 0\n# refused 9 0\na 0 1000'
+expect ends_an_endless_comment 2 'line 1: .*longer than' "$berth" replay - < <(tr '\0' '#' </dev/zero)
 expect finds_the_quota 0 '"peak_live": 20972520,.*"min_quota": 23068672' \
     "$berth" replay "$small" --find-quota --json --options overhead=none
 
@@ -55,7 +60,8 @@ expect records_a_replay 0 'peak live' "$berth" replay "$small" --options "trace=
 expect replays_the_record 0 '"peak_live": 20972520,' "$berth" replay "$scratch/copy" --json
 expect records_a_search 0 'smallest quota' \
     "$berth" replay "$small" --find-quota --options "overhead=none trace=$scratch/found"
-expect that_record_is_of_the_run_that_completed 0 '^$' diff "$scratch/copy" "$scratch/found"
+expect that_record_is_of_the_run_that_completed 0 '^2c2[^#]*# quota none [^#]*# quota 23068672 0$' \
+    bash -c 'diff "$@" || true' - "$scratch/copy" "$scratch/found"
 expect never_overwrites_its_input 2 'would overwrite' \
     "$berth" replay "$small" --options "trace=$scratch/./small.trace"
 

@@ -146,6 +146,42 @@ TEST(untidy_traces_read_the_same_as_a_clean_one)
     }
 }
 
+TEST(tags_quotas_and_refusals_are_notes_between_the_requests)
+{
+    struct script script;
+    struct script_error error;
+    assert_true(read_text("# quota none 7\na 4 1\na 5 1\n"
+                          "t 5 \"a #1 \\\"\\u00e9\\\"\" # a \"remark\"\n"
+                          "\tt\t4\t\"other\"\r\nt 5 # \"no tag\"\nt 4 \"a #1 \\\"é\\\"\"\n"
+                          "# quota of 5\n# refused 1 2 3\nf 4\n# refused 8 0\n # quota\t9 6 # new",
+                          &script, &error));
+    assert_true(script.step_count == 3 && script.note_count == 7 && script.tags.count == 2);
+    const struct note *notes = script.notes;
+    assert_true(notes[0].kind == NOTE_QUOTA && notes[0].step == 0);
+    assert_true(notes[0].quota == UNLIMITED && notes[0].overhead == 7);
+    assert_true(notes[1].kind == NOTE_TAG && notes[1].step == 2 && notes[1].block == 1);
+    assert_string_equal(dictionary_text(&script.tags, notes[1].tag), "a #1 \"é\"");
+    assert_string_equal(dictionary_text(&script.tags, notes[2].tag), "other");
+    assert_true(notes[3].block == 1 && notes[3].tag == 0);
+    assert_true(notes[4].block == 0 && notes[4].tag == notes[1].tag);
+    assert_true(notes[5].kind == NOTE_REFUSAL && notes[5].refused_bytes == 8);
+    assert_true(notes[5].line == 11 && notes[5].step == 3);
+    assert_true(notes[6].quota == 9 && notes[6].overhead == 6);
+    script_destroy(&script);
+}
+
+TEST(a_tag_is_as_long_as_the_library_allows)
+{
+    for (int length = BERTH_LONGEST_TAG; length <= BERTH_LONGEST_TAG + 1; length++) {
+        char text[512];
+        struct script script;
+        struct script_error error;
+        snprintf(text, sizeof text, "a 0 1\nt 0 \"%0*d\"", length, 0);
+        assert_int_equal(read_text(text, &script, &error), length == BERTH_LONGEST_TAG);
+        script_destroy(&script);
+    }
+}
+
 TEST(a_bad_trace_is_rejected_by_its_line)
 {
     static const struct {
@@ -168,6 +204,15 @@ TEST(a_bad_trace_is_rejected_by_its_line)
         {"a 1 10\nf 1\nf 1", 3, "not live"},
         {"u 1 1", 1, "not live"},
         {"a 1 18446744073709551615\na 2 1", 2, "add up"},
+        {"a 1 10\nf 1\nt 1 \"x\"", 3, "not live"},
+        {"t", 1, "t ID [\"TAG\"]"},
+        {"a 1 10\nt 1 weights", 2, "double quotes"},
+        {"a 1 10\nt 1 \"x", 2, "closing quote"},
+        {"a 1 10\nt 1 \"x\\", 2, "escape"},
+        {"a 1 10\nt 1 \"x\"y\"", 2, "'y\"' follows the tag"},
+        {"a 1 10\nt 1 \"\"", 2, "1 to 255 bytes"},
+        {"a 1 10\nt 1 \"caf\xe9\"", 2, "not UTF-8"},
+        {"a 1 10\nt 1 \"\\u0000\"", 2, "NUL"},
         {"# berth trace 2\na 1 10", 1, "format 2"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -1,5 +1,15 @@
-test('snapshot_reader',
-     executable('test_snapshot_reader', 'test_snapshot_reader.c', 'input.c',
-                link_with: berth_shared, dependencies: [support, snapshot_reader]),
-     env: {'BERTH_TEST_DATA': meson.project_source_root() / 'tests'}, depends: simulator,
-     timeout: 600)
+# The command has one thread.
+if sanitizer == 'thread'
+  subdir_done()
+endif
+
+foreach name : ['chronicle', 'progress', 'snapshot_reader', 'trace_limits']
+  program = executable('test_' + name, 'test_@0@.c'.format(name), 'endless.c',
+                       link_with: berth_shared, dependencies: [support, script_reader])
+  test(name, program, depends: [simulator, berth_command], timeout: 600,
+       env: {'BERTH_TEST_DATA': meson.project_source_root() / 'tests',
+             'BERTH_TEST_COMMAND': berth_command.full_path()})
+endforeach
+
+test('report', find_program('test_report.sh'), args: meson.project_build_root(),
+     depends: [simulator, berth_command], timeout: 600)

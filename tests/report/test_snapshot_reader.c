@@ -1,5 +1,5 @@
 /* Reading a snapshot. */
-#include "input.h"
+#include "endless.h"
 #include "snapshot.h"
 #include "support/check.h"
 
@@ -87,6 +87,25 @@ TEST(white_space_escapes_and_unknown_members_change_nothing)
     }
 }
 
+TEST(a_stored_snapshot_of_version_1_opens)
+{
+    struct snapshot snapshot;
+    struct json_error error;
+    assert_true(read_and_close(fopen(data_path("samples/v1.snapshot"), "r"), &snapshot, &error));
+    const struct snapshot_device *device = &snapshot.device;
+    assert_true(snapshot.overhead == 518 * MIB && device->quota == 4 * GIB);
+    assert_int_equal(device->partition_count, 2);
+
+    const struct snapshot_device *chat = &device->partitions[0];
+    assert_string_equal(dictionary_text(&snapshot.texts, chat->name), "chat");
+    assert_true(chat->reserve == 512 * MIB && chat->refusal_count == 2);
+    assert_int_equal(chat->refusals[1].requested, 600 * MIB);
+    const struct snapshot_tag *tag = device->partitions[1].partitions[0].tags;
+    assert_string_equal(dictionary_text(&snapshot.texts, tag->tag), "café \"menu\"\n");
+    assert_true(tag->bytes == 40 * MIB && tag->blocks == 1);
+    snapshot_destroy(&snapshot);
+}
+
 TEST(every_escape_is_decoded)
 {
     struct snapshot snapshot;
@@ -123,6 +142,7 @@ TEST(a_bad_snapshot_is_rejected_by_its_line)
         {"\"G\"", "\"\\ud83d!\"", 2, "surrogate"},
         {"\"G\"", "\"\\u0000\"", 2, "NUL"},
         {"\"G\"", "\"\t\"", 2, "control character"},
+        {"\"G\"", "\"caf\xe9\"", 2, "not UTF-8"},
         {"0x7f00", "7f00", 8, "no address"},
         {"\"live\"", "\"\\u001b[2J\"", 9, "'?[2J' is no state"},
         {"\"offset\":100", "\"offset\":101", 10, "should at 100"},

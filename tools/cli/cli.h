@@ -3,13 +3,14 @@
 #define CLI_CLI_H
 
 #include "base/size.h"
+#include "quoted.h"
 
 #include <berth/berth.h>
 
 enum exit_status {
     EXIT_DONE = 0,
     EXIT_REFUSED = 1,
-    EXIT_USAGE = 2,  /* or a bad trace */
+    EXIT_USAGE = 2,  /* or a bad trace or snapshot */
     EXIT_BROKEN = 3, /* no driver or GPU, or a failure of either */
 };
 
@@ -18,6 +19,7 @@ enum exit_status devices_command(int argc, char **argv);
 enum exit_status groups_command(int argc, char **argv);
 enum exit_status peers_command(int argc, char **argv);
 enum exit_status replay_command(int argc, char **argv);
+enum exit_status report_command(int argc, char **argv);
 enum exit_status run_command(int argc, char **argv);
 
 enum exit_status print_help(void);
@@ -33,6 +35,7 @@ enum exit_status complain_of_status(berth_status status);
 
 enum exit_status exit_status_of(berth_status status);
 
-void print_json_string(const char *text);
+/* The ordinal for --gpu, which is 0 if `id` is NULL. */
+enum exit_status find_gpu(const char *id, int *ordinal);
 
 #endif

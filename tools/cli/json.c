@@ -154,11 +154,12 @@ bool json_read_string(struct json *json)
 {
     if (json->next != '"')
         return reject_next(json, "a string");
+    advance(json);
     size_t length = 0;
-    for (bool is_escaped = true; is_escaped || json->next != '"'; advance(json)) {
+    for (bool is_escaped = false; is_escaped || json->next != '"'; advance(json)) {
         if (json->next == EOF || json->next == 0)
             return reject_next(json, "the end of a string");
-        if (length > JSON_LONGEST_STRING)
+        if (length == JSON_LONGEST_STRING)
             return json_reject(json, "a string is longer than %d bytes", JSON_LONGEST_STRING);
         json->string[length++] = (char)json->next;
         is_escaped = !is_escaped && json->next == '\\';

@@ -31,7 +31,7 @@ struct json {
     unsigned depth;
     uint64_t last_byte;                   /* that may be read */
     const char *member;                   /* the known one that is being read, for messages */
-    char string[JSON_LONGEST_STRING + 3]; /* the latest */
+    char string[JSON_LONGEST_STRING + 2]; /* the latest */
 };
 
 typedef bool json_read_fn(struct json *json, void *out);

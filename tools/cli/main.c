@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include "base/status.h"
+#include "progress.h"
 
 #include <getopt.h>
 #include <stdarg.h>
@@ -13,6 +14,7 @@ enum exit_status print_help(void)
          "       berth groups [--group-dir FOLDER] [--json]\n"
          "       berth peers [--gpus ID,ID] [--options TEXT] [--json]\n"
          "       berth replay TRACE [--gpu ID] [--options TEXT] [--find-quota] [--json]\n"
+         "       berth report TRACE_OR_SNAPSHOT -o PAGE [--gpu ID] [--options TEXT]\n"
          "       berth run [--quota SIZE] [FLAG...] -- COMMAND [ARGUMENT...]\n"
          "       berth --version\n"
          "\n"
@@ -20,6 +22,9 @@ enum exit_status print_help(void)
          "groups lists the processes that share a quota, and what each has; it needs no driver.\n"
          "peers opens them all, verifies the route between each two, and measures its speed.\n"
          "replay serves the requests of a trace (- for standard input) on one GPU.\n"
+         "report draws a trace or a snapshot as one HTML page, to show where the memory went.\n"
+         "It replays a trace on the simulator, unless --gpu or BERTH_DRIVER says otherwise.\n"
+         "  -o PAGE         the file to write, or - for standard output\n"
          "  --gpus ID,ID    only these GPUs\n"
          "  --gpu ID        an ordinal, a UUID, a PCI address or local-rank; 0 by default\n"
          "  --options TEXT  \"key=value key=value\", from the list below; may be repeated\n"
@@ -41,7 +46,7 @@ enum exit_status print_help(void)
         printf("  %-12s %s.\n  %-12s Takes %s; the default is %s.\n", option->key, option->summary,
                "", option->values, option->default_value);
     puts("\n"
-         "Exit status: 0 done, 1 refused, 2 bad usage or a bad trace, 3 any other failure.\n"
+         "Exit status: 0 done, 1 refused, 2 bad usage or bad input, 3 any other failure.\n"
          "run ends as its command does, or with 126 or 127 if that cannot be started.\n"
          "BERTH_DRIVER=sim uses the simulator in place of a GPU.");
     return EXIT_DONE;
@@ -51,6 +56,7 @@ enum exit_status complain(enum exit_status status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
+    progress_erase();
     fputs("berth: ", stderr);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
@@ -99,16 +105,13 @@ enum exit_status complain_of_status(berth_status status)
     return complain(exit_status_of(status), "%s", berth_last_error());
 }
 
-void print_json_string(const char *text)
+enum exit_status find_gpu(const char *id, int *ordinal)
 {
-    putchar('"');
-    for (; *text; text++) {
-        if (*text == '"' || *text == '\\' || (unsigned char)*text < ' ')
-            printf("\\u%04x", (unsigned)*text);
-        else
-            putchar(*text);
-    }
-    putchar('"');
+    *ordinal = 0;
+    berth_status status = id ? berth_device_find(id, ordinal) : BERTH_OK;
+    if (status == BERTH_ERROR_NO_DEVICE)
+        return complain(EXIT_USAGE, "%s", berth_last_error());
+    return status == BERTH_OK ? EXIT_DONE : complain_of_status(status);
 }
 
 /* A search opens the device many times, and each would say the same. */
@@ -124,8 +127,9 @@ static void print_new_message(berth_log_level level, const char *message, void *
 static enum exit_status dispatch(int argc, char **argv)
 {
     if (argc < 1)
-        return complain(EXIT_USAGE,
-                        "give a command, devices, groups, peers, replay or run; see berth --help");
+        return complain(
+            EXIT_USAGE,
+            "give a command, devices, groups, peers, replay, report or run; see berth --help");
     if (strcmp(argv[0], "devices") == 0)
         return devices_command(argc, argv);
     if (strcmp(argv[0], "groups") == 0)
@@ -134,6 +138,8 @@ static enum exit_status dispatch(int argc, char **argv)
         return peers_command(argc, argv);
     if (strcmp(argv[0], "replay") == 0)
         return replay_command(argc, argv);
+    if (strcmp(argv[0], "report") == 0)
+        return report_command(argc, argv);
     if (strcmp(argv[0], "run") == 0)
         return run_command(argc, argv);
     if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 ||

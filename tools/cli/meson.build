@@ -1,18 +1,23 @@
 # These need no driver, and of the core only its helpers.
 input_sources = files(
-  'dictionary.c', 'json.c', 'quoted.c', 'reading.c', 'script.c', 'snapshot.c',
+  'dictionary.c', 'json.c', 'progress.c', 'quoted.c', 'reading.c', 'script.c', 'snapshot.c',
 )
+page_sources = files('page/chart.c', 'page/html.c', 'page/map.c', 'page/page.c', 'page/refusals.c',
+                     'page/style.c', 'page/tags.c', 'page/usage.c')
+
+# The readers of traces and snapshots, the player and the page, for the tests too.
 script_reader = declare_dependency(
-  link_with: static_library('script', input_sources, 'player.c',
-                            include_directories: private_includes, link_with: berth_core),
+  link_with: static_library('script', input_sources, page_sources, 'chronicle.c', 'player.c', 'stage.c',
+                            include_directories: private_includes, dependencies: cuda_headers,
+                            link_with: berth_core),
   include_directories: '.',
 )
-snapshot_reader = script_reader
 
 # The shared library comes first, so only helpers such as the hash table come from the core.
 berth_command = executable(
   'berth',
-  'devices.c', 'groups.c', 'main.c', 'peers.c', 'replay.c', 'run.c', 'run_child.c', 'run_sweep.c',
+  'devices.c', 'groups.c', 'input.c', 'main.c', 'output.c', 'peers.c', 'replay.c', 'report.c',
+  'run.c', 'run_child.c', 'run_sweep.c',
   include_directories: private_includes,
   link_with: berth_shared,
   dependencies: [script_reader, run_files, cuda_headers, dl],

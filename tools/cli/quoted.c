@@ -11,6 +11,30 @@ enum {
     SURROGATE_BITS = 10,
 };
 
+size_t character_bytes(const char *text)
+{
+    for (size_t bytes = 1; bytes <= strnlen(text, 4); bytes++)
+        if (text_is_utf8(text, bytes))
+            return bytes;
+    return 0;
+}
+
+void print_json_string(const char *text)
+{
+    putchar('"');
+    while (*text) {
+        char character[5] = "";
+        size_t bytes = larger(1, character_bytes(text));
+        struct quoted quoted = text_quote(memcpy(character, text, bytes), SIZE_MAX);
+        if (strchr("<>&", *text))
+            printf("\\u%04x", (unsigned)*text);
+        else
+            printf("%.*s", (int)strlen(quoted.text) - 2, quoted.text + 1);
+        text += bytes;
+    }
+    putchar('"');
+}
+
 /* Reads \uXXXX, and moves past it. */
 static bool read_unit(char **cursor, uint32_t *unit)
 {
@@ -66,7 +90,7 @@ static char *put_utf8(char *out, uint32_t code)
 const char *unquote(char *text, char **rest)
 {
     char *out = text;
-    char *cursor = text + 1;
+    char *cursor = text;
     while (*cursor != '"') {
         if ((unsigned char)*cursor < ' ')
             return *cursor ? "holds a control character that is not escaped"

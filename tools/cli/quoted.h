@@ -2,8 +2,16 @@
 #ifndef CLI_QUOTED_H
 #define CLI_QUOTED_H
 
-/* Decodes in place the string whose opening quote is at `text`, and sets `rest` to what follows its
- * closing one. Returns NULL, or else why it is no string of UTF-8 without NUL. */
+#include <stdio.h>
+
+/* The length of the first character, or 0 if that is not UTF-8. */
+size_t character_bytes(const char *text);
+
+/* Of any length, and safe inside HTML or on a terminal. A byte that is not UTF-8 becomes U+FFFD. */
+void print_json_string(const char *text);
+
+/* Decodes in place the string that starts at `text`, after its opening quote, and sets `rest` to
+ * what follows its closing one. Returns NULL, or else why it is no string of UTF-8 without NUL. */
 const char *unquote(char *text, char **rest);
 
 #endif

@@ -1,13 +1,12 @@
 /* berth replay */
 #include "base/options.h"
 #include "cli.h"
+#include "input.h"
 #include "player.h"
+#include "progress.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
-#include <string.h>
-#include <sys/stat.h>
 
 struct arguments {
     const char *path;
@@ -43,29 +42,19 @@ static enum exit_status parse_arguments(int argc, char **argv, struct arguments 
     return EXIT_DONE;
 }
 
-static bool is_same_file(FILE *file, const char *path)
-{
-    struct stat a;
-    struct stat b;
-    return fstat(fileno(file), &a) == 0 && stat(path, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 static enum exit_status load(const struct arguments *arguments, struct script *script)
 {
-    const char *path = arguments->path;
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
-    if (!file)
-        return complain(EXIT_USAGE, "cannot read %s: %s", path, strerror(errno));
-
-    enum exit_status status = EXIT_DONE;
-    struct script_error error;
-    if (is_same_file(file, arguments->options->trace))
-        status =
-            complain(EXIT_USAGE, "the trace option would overwrite %s; name another file", path);
-    else if (!script_read(file, script, &error))
-        status = complain(EXIT_USAGE, "%s: line %u: %s", path, error.line, error.reason);
-    fclose(file);
+    struct input input;
+    enum exit_status status = input_open(&input, arguments->path);
+    if (status != EXIT_DONE)
+        return status;
+    status = input_spare(&input, arguments->options->trace, "the trace option");
+    if (status == EXIT_DONE)
+        status = input.is_snapshot
+                     ? complain(EXIT_USAGE, "%s is JSON and no trace; berth report reads snapshots",
+                                input.name)
+                     : input_read_script(&input, script);
+    input_close(&input);
     return status;
 }
 
@@ -117,15 +106,15 @@ static void print_text(const struct script *script, const struct outcome *outcom
 static enum exit_status replay(const struct arguments *arguments, const struct script *script)
 {
     int ordinal = 0;
-    berth_status status = arguments->gpu ? berth_device_find(arguments->gpu, &ordinal) : BERTH_OK;
-    if (status != BERTH_OK)
-        return complain(status == BERTH_ERROR_NO_DEVICE ? EXIT_USAGE : exit_status_of(status), "%s",
-                        berth_last_error());
+    enum exit_status result = find_gpu(arguments->gpu, &ordinal);
+    if (result != EXIT_DONE)
+        return result;
 
+    progress_name("replaying");
     struct outcome outcome = arguments->find_quota
                                  ? play_at_smallest_quota(script, ordinal, arguments->options)
                                  : play(script, ordinal, arguments->options);
-    enum exit_status result = exit_status_of(outcome.status);
+    result = exit_status_of(outcome.status);
     bool found = arguments->find_quota && result == EXIT_DONE;
     if (arguments->json && (result == EXIT_DONE || result == EXIT_REFUSED))
         print_json(script, &outcome, found);
@@ -133,7 +122,7 @@ static enum exit_status replay(const struct arguments *arguments, const struct s
         print_text(script, &outcome, found);
 
     if (outcome.line)
-        return complain(result, "%s: line %u: %s", arguments->path, outcome.line,
+        return complain(result, "%s: line %u: %s", input_name(arguments->path), outcome.line,
                         berth_last_error());
     return result == EXIT_DONE ? result : complain_of_status(outcome.status);
 }
@@ -145,6 +134,7 @@ enum exit_status replay_command(int argc, char **argv)
     if (created != BERTH_OK)
         return complain_of_status(created);
 
+    progress_enable();
     struct script script = {0};
     enum exit_status status = parse_arguments(argc, argv, &arguments);
     if (status == EXIT_DONE)

@@ -1,4 +1,4 @@
-#include "input.h"
+#include "endless.h"
 
 #include "support/harness.h"
 

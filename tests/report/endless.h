@@ -1,6 +1,6 @@
-/* Streams to read from. */
-#ifndef REPORT_INPUT_H
-#define REPORT_INPUT_H
+/* A stream that never ends. */
+#ifndef REPORT_ENDLESS_H
+#define REPORT_ENDLESS_H
 
 #include <stdio.h>
 

@@ -1,0 +1,163 @@
+/* What a report's replay keeps, and the page that is made of it. */
+#include "page/page.h"
+#include "player.h"
+#include "support/check.h"
+
+#include <stdlib.h>
+
+static struct script script;
+static struct chronicle chronicle;
+static struct snapshot peak;
+
+static void read_script(FILE *file)
+{
+    struct script_error error;
+    assert_non_null(file);
+    rewind(file);
+    if (!script_read(file, &script, &error))
+        fail_msg("line %u: %s", error.line, error.reason);
+    fclose(file);
+}
+
+static void replay(FILE *file, const char *options)
+{
+    read_script(file);
+    struct production production = {&script, .follows_quota = true, .follows_overhead = true};
+    uint32_t line = 0;
+    char *json = NULL;
+    struct json_error error;
+    OK(berth_options_create(options, &production.options));
+    OK(chronicle_record(&production, &chronicle, &line));
+    OK(chronicle_revisit_peak(&production, &chronicle, &json));
+    file = fmemopen(json, strlen(json), "r");
+    assert_true(snapshot_read(file, &peak, &error));
+    fclose(file);
+    berth_snapshot_free(json);
+    berth_options_destroy(production.options);
+}
+
+static void replay_text(const char *text)
+{
+    replay(fmemopen((void *)text, strlen(text), "r"), NULL);
+}
+
+static uint32_t periods_reaching(uint64_t live)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < chronicle.period_count; i++)
+        count += chronicle.periods[i].level.live >= live;
+    return count;
+}
+
+TEST(a_peak_of_one_step_survives_among_many)
+{
+    FILE *file = tmpfile();
+    for (int i = 0; i < 20000; i++)
+        fprintf(file, "a 0 %d\nt 0 \"%d\"\nf 0\n", i == 12345 ? 50000000 : 1000, i);
+    replay(file, NULL);
+    assert_int_equal(chronicle.period_count, CHRONICLE_MOST_PERIODS);
+    assert_int_equal(periods_reaching(1000), CHRONICLE_MOST_PERIODS);
+    assert_int_equal(periods_reaching(1001), 1);
+    assert_int_equal(chronicle.periods[12345 * 960 / 20000].level.live, 50000000);
+    assert_int_equal(chronicle.peak_line, 3 * 12345 + 1);
+    assert_int_equal(peak.device.tag_count, 1);
+    assert_string_equal(dictionary_text(&peak.texts, peak.device.tags[0].tag), "12345");
+}
+
+TEST(it_goes_on_after_a_refusal_without_that_block)
+{
+    replay_text("# quota 12582912 2097152\n"
+                "a 0 8388608\n"
+                "a 1 4194304\nt 1 \"late\"\nu 1 0\n"
+                "f 0\nf 1\n"
+                "# refused 99 0\n"
+                "a 1 10485760\n");
+    assert_int_equal(chronicle.refusal_count, 2);
+    const struct refusal *first = &chronicle.refusals[0];
+    assert_true(first->kind == REFUSED_IN_REPLAY && first->line == 3 && first->bytes == 4 * MIB);
+    assert_true(first->level.live == 8 * MIB && first->level.quota == 12 * MIB);
+    assert_string_equal(first->tag, "late");
+    assert_true(first[1].kind == REFUSED_IN_RECORDING && first[1].line == 8);
+    assert_true(first[1].bytes == 99 && first[1].level.live == 0);
+    assert_true(chronicle.at_peak.live == 10 * MIB && chronicle.at_peak.overhead == 2 * MIB);
+    assert_int_equal(peak.device.in_use, 10 * MIB);
+}
+
+TEST(a_new_quota_leaves_the_room_that_it_left_when_recorded)
+{
+    replay_text("# quota 12582912 2097152\na 0 10485760\n"
+                "# quota 20971520 6291456\na 1 6291456\na 2 4194304\n"
+                "# quota 8388608 6291456\n"
+                "# quota none 6291456\na 3 33554432\n");
+    assert_int_equal(chronicle.refusal_count, 2);
+    const struct refusal *first = &chronicle.refusals[0];
+    assert_true(first->line == 4 && first->level.quota == 20 * MIB);
+    assert_int_equal(first->level.overhead, 6 * MIB);
+    assert_true(first[1].kind == REFUSED_QUOTA && first[1].line == 6);
+    assert_true(chronicle.at_peak.live == 46 * MIB && chronicle.at_peak.quota == UNLIMITED);
+}
+
+TEST(watching_changes_nothing)
+{
+    static const char *const texts[] = {"overhead=none", "overhead=none backing=paged"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        replay(fopen(data_path("traces/resnet50_fixed.trace"), "r"), texts[i]);
+        berth_options *options = NULL;
+        OK(berth_options_create(texts[i], &options));
+        struct outcome unwatched = play(&script, 0, options);
+        assert_int_equal(chronicle.peak_held, unwatched.counters.peak_held);
+        assert_int_equal(chronicle.periods[chronicle.period_count - 1].level.held,
+                         unwatched.usage.held);
+        assert_int_equal(chronicle.at_peak.live, script.peak_live);
+        assert_in_range(peak.device.in_use, script.peak_live, chronicle.at_peak.held);
+        berth_options_destroy(options);
+        snapshot_destroy(&peak);
+        script_destroy(&script);
+    }
+}
+
+static char *page_of(const struct snapshot *snapshot)
+{
+    char *html = NULL;
+    size_t bytes = 0;
+    FILE *file = open_memstream(&html, &bytes);
+    assert_true(page_write(file, &(struct page){"a title", snapshot}));
+    fclose(file);
+    return html;
+}
+
+TEST(a_million_blocks_make_a_small_page_that_shows_the_one_that_is_live)
+{
+    const uint32_t count = 1000000;
+    struct snapshot_block *blocks = calloc(count, sizeof *blocks);
+    for (uint64_t i = 0; i < count; i++)
+        blocks[i] = (struct snapshot_block){256 * i, 256, i % 2 ? SNAPSHOT_FREE : SNAPSHOT_PARKED};
+    blocks[54321].state = SNAPSHOT_LIVE;
+    struct snapshot_segment segment = {
+        .bytes = 256 * count, .block_count = count, .blocks = blocks};
+    char *html = page_of(&(struct snapshot){.device = {.segments = &segment, .segment_count = 1}});
+
+    assert_in_range(strlen(html), 1, MIB);
+    assert_non_null(strstr(html, "\n256 B live</title>"));
+    const char *live = strstr(html, "<rect class=\"c9\"");
+    assert_non_null(live);
+    assert_null(strstr(live + 1, "<rect class=\"c9\""));
+    free(html);
+    free(blocks);
+}
+
+TEST(tags_beyond_the_largest_are_summed)
+{
+    FILE *file = tmpfile();
+    for (int i = 1; i <= 15; i++)
+        fprintf(file, "a %d %d\nt %d \"of %d\"\n", i, 256 * (i * 7 % 16), i, i * 7 % 16);
+    replay(file, NULL);
+    char *html = page_of(&peak);
+    const char *largest = strstr(html, "<tr class=\"c0\"><td class=\"text\"><i></i>of 15<");
+    assert_non_null(largest);
+    assert_non_null(strstr(largest, "</i>of 4<"));
+    assert_null(strstr(largest, "</i>of 3<"));
+    assert_non_null(strstr(largest, "3 other tags"));
+    assert_non_null(strstr(largest, "<td>1.50 KiB</td><td>3</td>"));
+    free(html);
+}

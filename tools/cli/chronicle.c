@@ -1,0 +1,200 @@
+#include "chronicle.h"
+
+#include "device/device.h"
+#include "progress.h"
+#include "stage.h"
+
+struct take {
+    const struct production *production;
+    struct stage stage;
+    struct chronicle *chronicle;
+    uint64_t live;
+    /* A device's overhead option is fixed. So where the script's overhead has moved since the
+     * opening, the device gets a quota that leaves the same room, and these are what is shown. */
+    uint64_t shown_quota;
+    uint64_t shown_overhead;
+    bool shifts_quota;
+};
+
+/* berth_device_usage() would take time in proportion to the cache, and tidy it, so that the replay
+ * would no longer go as it does unobserved. No other thread has the device. */
+static const struct account *account_of(const struct take *take)
+{
+    return &take->stage.device->allocator.account;
+}
+
+static struct level level_now(const struct take *take)
+{
+    const struct account *account = account_of(take);
+    return (struct level){
+        .live = take->live,
+        .held = account->held,
+        .overhead = take->shifts_quota ? take->shown_overhead : account->overhead,
+        .quota = take->shifts_quota ? take->shown_quota : account->quota,
+    };
+}
+
+/* A note counts with the step before it. */
+static struct period *observe(struct take *take, uint32_t line)
+{
+    struct chronicle *chronicle = take->chronicle;
+    uint32_t step = (uint32_t)excess(take->stage.next_step, 1);
+    struct level now = level_now(take);
+    if (now.live > chronicle->at_peak.live || !chronicle->peak_line) {
+        chronicle->at_peak = now;
+        chronicle->peak_step = step;
+        chronicle->peak_line = line;
+    }
+    chronicle->peak_held = account_of(take)->peak_held;
+
+    struct period *period = &chronicle->periods[chronicle_period_of(chronicle, step)];
+    period->first_line = period->first_line ? period->first_line : line;
+    period->level = highest_of(period->level, now);
+    return period;
+}
+
+static void mark(struct take *take, struct refusal refusal)
+{
+    struct chronicle *chronicle = take->chronicle;
+    struct period *period = observe(take, refusal.line);
+    period->refusals[refusal.kind]++;
+    if (refusal.kind != REFUSED_QUOTA)
+        period->largest_refused = larger(period->largest_refused, refusal.bytes);
+    refusal.level = level_now(take);
+    if (chronicle->refusal_count < CHRONICLE_MOST_REFUSALS)
+        chronicle->refusals[chronicle->refusal_count] = refusal;
+    chronicle->refusal_count++;
+}
+
+static bool is_refusal(berth_status status)
+{
+    return status == BERTH_ERROR_QUOTA_EXCEEDED || status == BERTH_ERROR_OUT_OF_MEMORY;
+}
+
+/* The tag that the next line gives to a block, or NULL. */
+static const char *coming_tag(const struct stage *stage, uint32_t block)
+{
+    const struct script *script = stage->script;
+    if (stage->next_note == script->note_count)
+        return NULL;
+    const struct note *note = &script->notes[stage->next_note];
+    bool is_its = note->kind == NOTE_TAG && note->block == block;
+    return is_its ? dictionary_text(&script->tags, note->tag) : NULL;
+}
+
+static berth_status take_step(struct take *take, struct cue cue)
+{
+    const struct step *step = cue.step;
+    const berth_ptr *block = &take->stage.blocks[step->block];
+    take->live -= *block ? step->bytes : 0;
+    berth_status status = stage_perform(&take->stage, cue);
+    take->live += *block ? step->bytes : 0;
+    if (!is_refusal(status)) {
+        observe(take, cue.line);
+        return status;
+    }
+    berth_refusal figures = {0};
+    berth_last_refusal(&figures, sizeof figures);
+    mark(take, (struct refusal){REFUSED_IN_REPLAY, cue.line, coming_tag(&take->stage, step->block),
+                                step->kind == STEP_ALLOCATE ? step->bytes : figures.requested});
+    return BERTH_OK;
+}
+
+static berth_status change_quota(struct take *take, const struct note *note)
+{
+    uint64_t quota = note->quota;
+    if (take->shifts_quota && quota != UNLIMITED)
+        quota = smaller(excess(quota + account_of(take)->overhead, note->overhead), INT64_MAX);
+    berth_status status = berth_device_set_quota(take->stage.device, quota);
+    if (is_refusal(status)) {
+        mark(take, (struct refusal){REFUSED_QUOTA, note->line, .bytes = note->quota});
+        return BERTH_OK;
+    }
+    take->shown_quota = note->quota;
+    take->shown_overhead = note->overhead;
+    return status;
+}
+
+static berth_status take_cue(struct take *take, struct cue cue)
+{
+    if (cue.step)
+        return take_step(take, cue);
+    if (cue.note->kind == NOTE_QUOTA && take->production->follows_quota)
+        return change_quota(take, cue.note);
+    if (cue.note->kind == NOTE_REFUSAL)
+        mark(take,
+             (struct refusal){REFUSED_IN_RECORDING, cue.line, .bytes = cue.note->refused_bytes});
+    return stage_perform(&take->stage, cue);
+}
+
+/* The quota that the script states before its first step, or NULL. */
+static const struct note *opening_quota(const struct script *script)
+{
+    for (uint32_t i = 0; i < script->note_count && script->notes[i].step == 0; i++)
+        if (script->notes[i].kind == NOTE_QUOTA)
+            return &script->notes[i];
+    return NULL;
+}
+
+static berth_status begin(struct take *take, const struct production *production,
+                          struct chronicle *chronicle)
+{
+    const struct script *script = production->script;
+    *chronicle = (struct chronicle){
+        .step_count = script->step_count,
+        .period_count = (uint32_t)larger(1, smaller(script->step_count, CHRONICLE_MOST_PERIODS)),
+    };
+    *take = (struct take){.production = production, .chronicle = chronicle};
+
+    const struct note *opening = opening_quota(script);
+    if (opening && production->follows_quota)
+        production->options->quota = (struct size){opening->quota};
+    if (opening && production->follows_overhead)
+        production->options->overhead = (struct size){opening->overhead};
+    if (opening && production->follows_quota && production->follows_overhead) {
+        take->shifts_quota = true;
+        take->shown_quota = opening->quota;
+        take->shown_overhead = opening->overhead;
+    }
+    return stage_open(&take->stage, script, production->ordinal, production->options);
+}
+
+berth_status chronicle_record(const struct production *production, struct chronicle *chronicle,
+                              uint32_t *line)
+{
+    progress_name("replaying");
+    struct take take;
+    struct cue cue = {0};
+    berth_status status = begin(&take, production, chronicle);
+    while (status == BERTH_OK && stage_advance(&take.stage, &cue))
+        status = take_cue(&take, cue);
+    if (status == BERTH_OK && chronicle->step_count == 0)
+        observe(&take, 0);
+    stage_close(&take.stage);
+    *line = cue.line;
+    return status;
+}
+
+/* The peak lasts until the next free, and its blocks may be tagged at any time before that. */
+static bool ends_peak(const struct stage *stage, struct cue cue, uint32_t peak_step)
+{
+    return cue.step && cue.step->kind == STEP_FREE && stage->next_step > peak_step;
+}
+
+berth_status chronicle_revisit_peak(const struct production *production,
+                                    const struct chronicle *chronicle, char **json)
+{
+    progress_name("returning to the peak");
+    berth_options_set(production->options, "trace", "none");
+    struct chronicle again;
+    struct take take;
+    struct cue cue;
+    berth_status status = begin(&take, production, &again);
+    while (status == BERTH_OK && stage_advance(&take.stage, &cue) &&
+           !ends_peak(&take.stage, cue, chronicle->peak_step))
+        status = take_cue(&take, cue);
+    if (status == BERTH_OK)
+        status = berth_device_snapshot(take.stage.device, json);
+    stage_close(&take.stage);
+    return status;
+}

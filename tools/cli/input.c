@@ -1,0 +1,76 @@
+#include "input.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static ssize_t read_from_start(void *cookie, char *buffer, size_t bytes)
+{
+    struct input *input = cookie;
+    size_t given = smaller(bytes, input->head_bytes - input->head_given);
+    memcpy(buffer, input->head + input->head_given, given);
+    input->head_given += given;
+    if (!given && !feof(input->source))
+        given = fread(buffer, 1, bytes, input->source);
+    return !given && ferror(input->source) ? -1 : (ssize_t)given;
+}
+
+const char *input_name(const char *path)
+{
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
+enum exit_status input_open(struct input *input, const char *path)
+{
+    *input = (struct input){
+        .name = input_name(path),
+        .source = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb"),
+    };
+    if (input->source)
+        input->head_bytes = fread(input->head, 1, sizeof input->head - 1, input->source);
+    if (input->source && !ferror(input->source))
+        input->file = fopencookie(input, "r", (cookie_io_functions_t){.read = read_from_start});
+    if (!input->file) {
+        complain(EXIT_USAGE, "cannot read %s: %s", input->name, strerror(errno));
+        input_close(input);
+        return EXIT_USAGE;
+    }
+    input->is_snapshot = input->head[strspn(input->head, BYTE_ORDER_MARK " \t\r\n")] == '{';
+    return EXIT_DONE;
+}
+
+enum exit_status input_spare(const struct input *input, const char *path, const char *writer)
+{
+    struct stat ours;
+    struct stat theirs;
+    if (fstat(fileno(input->source), &ours) != 0 || stat(path, &theirs) != 0 ||
+        ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino)
+        return EXIT_DONE;
+    return complain(EXIT_USAGE, "%s would overwrite %s; name another file", writer, input->name);
+}
+
+enum exit_status input_read_script(struct input *input, struct script *script)
+{
+    struct script_error error;
+    if (script_read(input->file, script, &error))
+        return EXIT_DONE;
+    return complain(EXIT_USAGE, "%s: line %u: %s", input->name, error.line, error.reason);
+}
+
+enum exit_status input_read_snapshot(struct input *input, struct snapshot *snapshot)
+{
+    struct json_error error;
+    if (snapshot_read(input->file, snapshot, &error))
+        return EXIT_DONE;
+    return complain(EXIT_USAGE, "%s: line %" PRIu64 " (byte %" PRIu64 " of the file): %s",
+                    input->name, error.line, error.byte, error.reason);
+}
+
+void input_close(struct input *input)
+{
+    if (input->file)
+        fclose(input->file);
+    if (input->source)
+        fclose(input->source);
+}

@@ -1,0 +1,35 @@
+/* The file that a command reads: a trace or a snapshot. Each failure here is complained of. */
+#ifndef CLI_INPUT_H
+#define CLI_INPUT_H
+
+#include "cli.h"
+#include "script.h"
+#include "snapshot.h"
+
+struct input {
+    const char *name;
+    bool is_snapshot;
+    FILE *file;
+
+    /* A pipe cannot go back, so `file` gives the bytes that told the kind, and then the source. */
+    FILE *source;
+    char head[4096];
+    size_t head_bytes;
+    size_t head_given;
+};
+
+/* For messages: "-" is standard input. */
+const char *input_name(const char *path);
+
+/* The input must not move, and after a failure there is nothing to close. */
+enum exit_status input_open(struct input *input, const char *path);
+
+/* Fails if `path`, which `writer` is going to write, is the input under any name. */
+enum exit_status input_spare(const struct input *input, const char *path, const char *writer);
+
+enum exit_status input_read_script(struct input *input, struct script *script);
+enum exit_status input_read_snapshot(struct input *input, struct snapshot *snapshot);
+
+void input_close(struct input *input);
+
+#endif

@@ -1,0 +1,121 @@
+#include "output.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct target {
+    char path[2 * PATH_MAX]; /* absolute, and through no symbolic link */
+    char folder[PATH_MAX];
+    mode_t mode;
+    bool is_stream; /* a pipe, a terminal or a device, which is written and not replaced */
+};
+
+static mode_t default_mode(void)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    return 0666 & ~mask;
+}
+
+/* These return 0 or an errno. */
+static int find_target(const char *path, struct target *target)
+{
+    struct stat file;
+    bool exists = stat(path, &file) == 0;
+    if (!exists && (errno != ENOENT || !*path))
+        return errno;
+    if (exists ? S_ISDIR(file.st_mode) : path[strlen(path) - 1] == '/')
+        return EISDIR;
+    if (exists && access(path, W_OK) != 0)
+        return errno;
+    target->mode = exists ? file.st_mode & 0777 : default_mode();
+    target->is_stream = exists && !S_ISREG(file.st_mode);
+
+    char resolved[PATH_MAX];
+    if (target->is_stream || !realpath(path, resolved))
+        snprintf(resolved, sizeof resolved, "%s", path);
+    char name[NAME_MAX + 1];
+    snprintf(name, sizeof name, "%s", basename(resolved));
+    if (!realpath(dirname(resolved), target->folder))
+        return errno;
+    snprintf(target->path, sizeof target->path, "%s/%s", target->folder, name);
+    return target->is_stream || access(target->folder, W_OK) == 0 ? 0 : errno;
+}
+
+static int write_and_close(FILE *file, const char *data, size_t bytes)
+{
+    if (!file)
+        return errno;
+    int error = fwrite(data, 1, bytes, file) == bytes ? 0 : errno;
+    return fclose(file) == 0 || error ? error : errno;
+}
+
+static int replace(const struct target *target, const char *data, size_t bytes)
+{
+    char draft[PATH_MAX + 16];
+    snprintf(draft, sizeof draft, "%s/.berth-XXXXXX", target->folder);
+    int descriptor = mkstemp(draft);
+    if (descriptor < 0)
+        return errno;
+    int error = write_and_close(fopen(draft, "w"), data, bytes);
+    fchmod(descriptor, target->mode); /* some file systems have no modes */
+    if (!error && (fsync(descriptor) != 0 || rename(draft, target->path) != 0))
+        error = errno;
+    if (error)
+        unlink(draft);
+    close(descriptor);
+    return error;
+}
+
+/* A signal waits until there is no draft to leave behind. Passing the limit on a file's size is
+ * only an error. */
+static int replace_undisturbed(const struct target *target, const char *data, size_t bytes)
+{
+    sigset_t all;
+    sigset_t before;
+    signal(SIGXFSZ, SIG_IGN);
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    int error = replace(target, data, bytes);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+static enum exit_status conclude(const char *path, int error, enum exit_status failure)
+{
+    return error ? complain(failure, "cannot write %s: %s", path, strerror(error)) : EXIT_DONE;
+}
+
+enum exit_status output_check(const char *path)
+{
+    struct target target;
+    return conclude(path, strcmp(path, "-") == 0 ? 0 : find_target(path, &target), EXIT_USAGE);
+}
+
+enum exit_status output_write(const char *path, const char *data, size_t bytes)
+{
+    if (strcmp(path, "-") == 0) {
+        fwrite(data, 1, bytes, stdout); /* main() checks it */
+        return EXIT_DONE;
+    }
+    struct target target = {0};
+    int error = find_target(path, &target);
+    if (!error)
+        error = target.is_stream ? write_and_close(fopen(path, "w"), data, bytes)
+                                 : replace_undisturbed(&target, data, bytes);
+    return conclude(path, error, EXIT_BROKEN);
+}
+
+bool output_collides(const char *path, const char *other)
+{
+    struct target first = {0};
+    struct target second = {0};
+    return find_target(path, &first) == 0 && find_target(other, &second) == 0 && !first.is_stream &&
+           strcmp(first.path, second.path) == 0;
+}

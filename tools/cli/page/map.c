@@ -1,0 +1,258 @@
+/* The map: a device's segments end to end, wrapped into rows, with unmapped addresses left out.
+ *
+ * Blocks that are too narrow to see gather into a patch, which is filled as high as they are live.
+ * So the number of shapes is bounded by the area of the map. */
+#include "sheet.h"
+
+#include <inttypes.h>
+
+/* In the units of the drawing. */
+enum {
+    WIDTH = 1078,
+    BLOCK_HEIGHT = 16,
+    ROW_HEIGHT = 25,
+    NARROWEST = 3,
+    SEGMENT_GAP = 2,
+    FEWEST_ROWS = 2,
+    MOST_ROWS = 12,
+    BLOCKS_A_ROW = 60,
+    LONGEST_TOOLTIP_TAG = 60,
+};
+
+struct patch {
+    double start;
+    uint64_t blocks;
+    uint64_t bytes;
+    uint64_t by_colour[COLOUR_COUNT];
+};
+
+/* Places are measured along the rows, as if they were one. */
+struct pen {
+    const struct sheet *sheet;
+    double scale; /* units a byte */
+    double place;
+    struct patch patch; /* not drawn yet */
+};
+
+/* The part of a stretch that lies in one row. */
+struct slice {
+    double x;
+    int y;
+    double width;
+};
+
+/* Takes a slice off the front of the stretch from *start to `end`; false if nothing is left. */
+static bool next_slice(double *start, double end, struct slice *slice)
+{
+    int row = (int)(*start / WIDTH);
+    double row_end = (row + 1.0) * WIDTH;
+    if (end - *start < 0.05)
+        return false;
+    *slice = (struct slice){*start - row * WIDTH, row * ROW_HEIGHT,
+                            (end < row_end ? end : row_end) - *start};
+    *start = row_end;
+    return true;
+}
+
+/* It is left open, for a title or a slash. */
+static void open_rectangle(FILE *out, const char *class, struct slice slice, int top, int height)
+{
+    fprintf(out, "<rect class=\"%s\" x=\"%.1f\" y=\"%d\" width=\"%.1f\" height=\"%d\"", class,
+            slice.x, slice.y + top, slice.width, height);
+}
+
+static struct size_text class_of(enum colour colour)
+{
+    struct size_text class;
+    snprintf(class.text, sizeof class.text, "c%d", (int)colour);
+    return class;
+}
+
+static enum colour colour_of(const struct sheet *sheet, const struct snapshot_block *block)
+{
+    if (block->state == SNAPSHOT_LIVE)
+        return colour_of_tag(&sheet->ranking, block->tag);
+    if (block->state == SNAPSHOT_PENDING)
+        return COLOUR_PENDING;
+    return block->state == SNAPSHOT_PARKED ? COLOUR_PARKED : COLOUR_FREE;
+}
+
+static enum colour commonest(const struct patch *patch, enum colour first, enum colour last)
+{
+    enum colour best = first;
+    for (enum colour colour = first; colour <= last; colour++)
+        best = patch->by_colour[colour] > patch->by_colour[best] ? colour : best;
+    return best;
+}
+
+/* One live byte shows, since that is enough to pin a segment. */
+static void flush_patch(struct pen *pen)
+{
+    FILE *out = pen->sheet->out;
+    struct patch *patch = &pen->patch;
+    uint64_t live = 0;
+    for (enum colour colour = 0; colour <= COLOUR_UNTAGGED; colour++)
+        live = sum_of(live, patch->by_colour[colour]);
+    int height = live ? 1 + (int)((BLOCK_HEIGHT - 1) * percent_of(live, patch->bytes) / 100) : 0;
+
+    for (struct slice slice; patch->blocks && next_slice(&patch->start, pen->place, &slice);) {
+        fprintf(out, "<g><title>%s, %s\n%s live</title>", COUNTED(patch->blocks, "small block"),
+                SIZE_TEXT(patch->bytes), SIZE_TEXT(live));
+        if (height < BLOCK_HEIGHT) {
+            enum colour idle = commonest(patch, COLOUR_PENDING, COLOUR_FREE);
+            open_rectangle(out, class_of(idle).text, slice, 0, BLOCK_HEIGHT - height);
+            fputs("/>", out);
+        }
+        if (height > 0) {
+            enum colour busy = commonest(patch, 0, COLOUR_UNTAGGED);
+            open_rectangle(out, class_of(busy).text, slice, BLOCK_HEIGHT - height, height);
+            fputs("/>", out);
+        }
+        fputs("</g>\n", out);
+    }
+    *patch = (struct patch){.start = pen->place};
+}
+
+static void add_to_patch(struct pen *pen, const struct snapshot_block *block)
+{
+    struct patch *patch = &pen->patch;
+    enum colour colour = colour_of(pen->sheet, block);
+    patch->blocks++;
+    patch->bytes = sum_of(patch->bytes, block->bytes);
+    patch->by_colour[colour] = sum_of(patch->by_colour[colour], block->bytes);
+    pen->place += pen->scale * (double)block->bytes;
+    if (pen->place - patch->start >= NARROWEST)
+        flush_patch(pen);
+}
+
+static void draw_block(struct pen *pen, const struct snapshot_block *block, uint64_t base)
+{
+    FILE *out = pen->sheet->out;
+    flush_patch(pen);
+    double start = pen->place;
+    pen->place += pen->scale * (double)block->bytes;
+    pen->patch.start = pen->place;
+    for (struct slice slice; next_slice(&start, pen->place, &slice);) {
+        open_rectangle(out, class_of(colour_of(pen->sheet, block)).text, slice, 0, BLOCK_HEIGHT);
+        fprintf(out, "><title>%s %s at 0x%" PRIx64 "%s", SIZE_TEXT(block->bytes),
+                snapshot_state_name(block->state), base + block->offset, block->tag ? "\n" : "");
+        write_text(pen->sheet, block->tag, LONGEST_TOOLTIP_TAG);
+        fputs("</title></rect>\n", out);
+    }
+}
+
+/* Underlines what was drawn of a segment since `start`. */
+static void underline(const struct pen *pen, const struct snapshot_segment *segment, double start)
+{
+    FILE *out = pen->sheet->out;
+    if (pen->place - start < NARROWEST + SEGMENT_GAP)
+        return;
+    start += SEGMENT_GAP / 2.0;
+    for (struct slice slice; next_slice(&start, pen->place - SEGMENT_GAP / 2.0, &slice);) {
+        open_rectangle(out, "segment", slice, BLOCK_HEIGHT + 2, 1);
+        fputs("><title>", out);
+        write_text(pen->sheet, segment->kind, 16);
+        fprintf(out, " segment at 0x%" PRIx64 "\n%s held", segment->address,
+                SIZE_TEXT(segment->held));
+        if (segment->stream != UNLIMITED)
+            fprintf(out, " for stream %" PRIu64, segment->stream);
+        fputs("</title></rect>\n", out);
+    }
+}
+
+static void draw_segment(struct pen *pen, const struct snapshot_segment *segment)
+{
+    double start = pen->place;
+    for (uint32_t i = 0; i < segment->block_count; i++) {
+        const struct snapshot_block *block = &segment->blocks[i];
+        if (block->state == SNAPSHOT_UNMAPPED) {
+            underline(pen, segment, start);
+            start = pen->place;
+        } else if (pen->scale * (double)block->bytes < NARROWEST) {
+            add_to_patch(pen, block);
+        } else {
+            draw_block(pen, block, segment->address);
+        }
+    }
+    underline(pen, segment, start);
+}
+
+/* What is mapped. The bytes are a double, which no sum overflows. */
+struct extent {
+    double bytes;
+    uint64_t blocks;
+};
+
+static void measure(const struct snapshot_device *device, struct extent *extent)
+{
+    for (uint32_t i = 0; i < device->segment_count; i++) {
+        const struct snapshot_segment *segment = &device->segments[i];
+        for (uint32_t j = 0; j < segment->block_count; j++) {
+            bool is_mapped = segment->blocks[j].state != SNAPSHOT_UNMAPPED;
+            extent->bytes += is_mapped ? (double)segment->blocks[j].bytes : 0;
+            extent->blocks += is_mapped;
+        }
+    }
+}
+
+static void draw_device(const struct sheet *sheet, uint32_t index, double scale)
+{
+    FILE *out = sheet->out;
+    const struct snapshot_device *device = sheet->devices[index].device;
+    struct extent extent = {0};
+    measure(device, &extent);
+    if (extent.bytes == 0)
+        return;
+    if (sheet->shown_count > 1) {
+        fputs("<h3>", out);
+        write_device_name(sheet, index);
+        fprintf(out, " <small>%s in %s</small></h3>", COUNTED(extent.blocks, "block"),
+                COUNTED(device->segment_count, "segment"));
+    }
+    int rows = 1 + (int)((extent.bytes * scale - 0.05) / WIDTH);
+    fprintf(out, "<svg class=\"map\" viewBox=\"0 0 %d %d\" aria-label=\"Map of segments\">\n",
+            WIDTH, rows * ROW_HEIGHT - 3);
+    struct pen pen = {sheet, scale};
+    for (uint32_t i = 0; i < device->segment_count; i++)
+        draw_segment(&pen, &device->segments[i]);
+    flush_patch(&pen);
+    fputs("</svg>\n", out);
+}
+
+static void write_heading(const struct sheet *sheet)
+{
+    FILE *out = sheet->out;
+    fputs("<section><div class=\"top\"><h2>Segments", out);
+    if (sheet->chronicle)
+        fprintf(out, " at the peak <small>line %s</small>",
+                COUNT_TEXT(sheet->chronicle->peak_line));
+    fputs("</h2><div class=\"keys\">", out);
+    if (sheet->ranking.top[0].bytes)
+        write_key(out, "tagged", "live, by tag");
+    write_key(out, class_of(COLOUR_UNTAGGED).text, "live, untagged");
+    write_key(out, class_of(COLOUR_PENDING).text, "pending");
+    write_key(out, class_of(COLOUR_PARKED).text, "parked");
+    write_key(out, class_of(COLOUR_FREE).text, "free");
+    write_key(out, "segment", "one segment, or mapped range");
+    fputs("</div></div>\n", out);
+}
+
+void write_map(const struct sheet *sheet)
+{
+    struct extent all = {0};
+    for (uint32_t i = 0; i < sheet->shown_count; i++)
+        measure(sheet->devices[i].device, &all);
+    write_heading(sheet);
+    if (all.bytes == 0) {
+        fputs("<p>No memory is held.</p></section>\n", sheet->out);
+        return;
+    }
+    double rows = (double)smaller(FEWEST_ROWS + all.blocks / BLOCKS_A_ROW, MOST_ROWS);
+    for (uint32_t i = 0; i < sheet->shown_count; i++)
+        draw_device(sheet, i, rows * WIDTH / all.bytes);
+    double row_bytes = all.bytes / rows;
+    fprintf(sheet->out,
+            "<p>A row is %s. Blocks too small to see are merged, and filled as high as they are "
+            "live. Point at anything for its figures.</p></section>\n",
+            SIZE_TEXT(row_bytes < 0x1p64 ? (uint64_t)row_bytes : UINT64_MAX));
+}

@@ -1,0 +1,18 @@
+/* A report as one HTML page. It has no script, refers to nothing outside itself, and does not grow
+ * with the number of requests or blocks. */
+#ifndef CLI_PAGE_PAGE_H
+#define CLI_PAGE_PAGE_H
+
+#include "chronicle.h"
+#include "snapshot.h"
+
+struct page {
+    const char *title;
+    const struct snapshot *snapshot;   /* with a chronicle, of its peak */
+    const struct chronicle *chronicle; /* NULL unless the page is of a trace */
+};
+
+/* False if the host is out of memory, or the stream has an error. */
+bool page_write(FILE *out, const struct page *page);
+
+#endif

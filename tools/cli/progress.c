@@ -1,0 +1,78 @@
+/* Only a carriage return and spaces are used, which the simplest terminal knows. */
+#include "progress.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SILENT_SECONDS 0.5
+#define SECONDS_APART 0.1
+
+enum {
+    ITEMS_APART = 64, /* between looks at the clock */
+};
+
+static struct {
+    bool is_enabled;
+    double due;
+    int width; /* of what shows now */
+    char name[48];
+} line;
+
+double seconds_now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+void progress_enable(void)
+{
+    line.is_enabled = isatty(STDERR_FILENO);
+    line.due = seconds_now() + SILENT_SECONDS;
+}
+
+void progress_name(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line.name, sizeof line.name, format, arguments);
+    va_end(arguments);
+}
+
+static bool is_due(uint32_t count)
+{
+    return line.is_enabled && count % ITEMS_APART == 0 && seconds_now() >= line.due;
+}
+
+static PRINTF_LIKE(1) void show(const char *format, ...)
+{
+    char text[80];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    line.width = fprintf(stderr, "\r%-*s", line.width, text) - 1;
+    line.due = seconds_now() + SECONDS_APART;
+}
+
+void progress_update(uint32_t done, uint32_t total)
+{
+    if (is_due(done))
+        show("%s: %u%% of %u requests", line.name,
+             (unsigned)(100 * (uint64_t)done / larger(total, 1)), total);
+}
+
+void progress_count(const char *what, uint32_t count)
+{
+    if (is_due(count))
+        show("%s %u", what, count);
+}
+
+void progress_erase(void)
+{
+    if (line.width > 0)
+        fprintf(stderr, "\r%*s\r", line.width, "");
+    line.width = 0;
+}
