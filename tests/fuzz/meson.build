@@ -13,7 +13,7 @@ foreach source : sources
   endif
 endforeach
 fuzzed = static_library(
-  'fuzzed', 'fuzz.c', input_sources, has_libfuzzer ? [] : 'replay.c',
+  'fuzzed', 'fuzz.c', 'mutate.c', input_sources, has_libfuzzer ? [] : 'replay.c',
   objects: berth_core.extract_objects(fuzzed_sources),
   include_directories: private_includes,
 )
@@ -21,13 +21,16 @@ fuzzed = static_library(
 maths = cc.find_library('m')
 fuzzers = []
 foreach name : ['ledger', 'options', 'snapshot', 'token', 'trace']
+  link_args = name == 'ledger' ? ['-Wl,--wrap=nvml_find,--wrap=nvml_read_pid'] : []
+  if has_libfuzzer
+    link_args += ['-fsanitize=fuzzer', name == 'snapshot' ? '-Wl,-u,LLVMFuzzerCustomMutator' : []]
+  endif
   fuzzers += executable(
     name, name + '.c',
     include_directories: [private_includes, include_directories('../../tools/cli')],
     dependencies: [cuda_headers, threads, dl, maths],
     link_with: fuzzed,
-    link_args: [has_libfuzzer ? '-fsanitize=fuzzer' : [],
-                name == 'ledger' ? '-Wl,--wrap=nvml_find,--wrap=nvml_read_pid' : []],
+    link_args: link_args,
   )
   if not has_libfuzzer
     test('corpus_of_' + name, fuzzers[-1], args: meson.current_source_dir() / 'corpus' / name)
