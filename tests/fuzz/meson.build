@@ -12,10 +12,11 @@ foreach source : sources
     fuzzed_sources += source
   endif
 endforeach
+fuzz_includes = [private_includes, include_directories('../../tools/cli')]
 fuzzed = static_library(
-  'fuzzed', 'fuzz.c', 'mutate.c', input_sources, has_libfuzzer ? [] : 'replay.c',
+  'fuzzed', 'fuzz.c', 'mutate.c', input_sources, page_sources, has_libfuzzer ? [] : 'replay.c',
   objects: berth_core.extract_objects(fuzzed_sources),
-  include_directories: private_includes,
+  include_directories: fuzz_includes,
 )
 
 maths = cc.find_library('m')
@@ -27,7 +28,7 @@ foreach name : ['ledger', 'options', 'snapshot', 'token', 'trace']
   endif
   fuzzers += executable(
     name, name + '.c',
-    include_directories: [private_includes, include_directories('../../tools/cli')],
+    include_directories: fuzz_includes,
     dependencies: [cuda_headers, threads, dl, maths],
     link_with: fuzzed,
     link_args: link_args,

@@ -1,7 +1,10 @@
-/* Any bytes as a snapshot. */
+/* Any bytes as a snapshot, and what is accepted as a page. */
 #include "snapshot.h"
 #include "base/text.h"
 #include "fuzz.h"
+#include "page/page.h"
+
+#define MARKUP "<>\"'"
 
 static void check_texts(const struct dictionary *texts)
 {
@@ -39,6 +42,41 @@ static void check_device(const struct snapshot_device *device, uint32_t texts)
         check_device(&device->partitions[i], texts);
 }
 
+/* To be freed. */
+static char *render(const struct snapshot *snapshot)
+{
+    char *html = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&html, &length);
+    const char *title = dictionary_text(&snapshot->texts, snapshot->gpu_uuid);
+    REQUIRE(out && page_write(out, &(struct page){title, snapshot}) && fclose(out) == 0);
+    REQUIRE(strlen(html) == length && text_is_utf8(html, length));
+    for (const char *c = html; (c = strchr(c, '&')); c++)
+        REQUIRE(c[1 + strspn(c + 1, "#0123456789abcdefghijklmnopqrstuvwxyz")] == ';');
+    return html;
+}
+
+static size_t count_markup(const char *html)
+{
+    size_t count = 0;
+    for (; (html = strpbrk(html, MARKUP)); html++)
+        count++;
+    return count;
+}
+
+/* The page has just as much markup when its texts have none. This changes them. */
+static void check_page(struct snapshot *snapshot)
+{
+    char *hostile = render(snapshot);
+    for (uint32_t i = 0; i < snapshot->texts.count; i++)
+        for (char *c = snapshot->texts.texts[i]; (c = strpbrk(c, MARKUP));)
+            *c = '_';
+    char *tame = render(snapshot);
+    REQUIRE(count_markup(hostile) == count_markup(tame));
+    free(tame);
+    free(hostile);
+}
+
 static bool read_snapshot(const uint8_t *data, size_t size, struct snapshot *snapshot)
 {
     FILE *file = as_file(data, size);
@@ -58,6 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(snapshot.berth_version && snapshot.gpu_name && snapshot.gpu_uuid);
     check_texts(&snapshot.texts);
     check_device(&snapshot.device, snapshot.texts.count);
+    check_page(&snapshot);
     snapshot_destroy(&snapshot);
 
     const uint8_t *last_brace = memrchr(data, '}', size);

@@ -1,54 +1,87 @@
 /* Any bytes as a trace. What is accepted must be safe to play, and read the same when written. */
+#include "base/size.h"
+#include "base/text.h"
 #include "fuzz.h"
 #include "script.h"
 
 #include <inttypes.h>
 
-static void check_steps(const struct script *script)
+/* What playing the script has led to. */
+struct state {
+    const struct script *script;
+    const struct step **live; /* each block's allocation, or NULL */
+    uint32_t blocks;
+    uint32_t line;
+    uint64_t bytes;
+    uint64_t peak;
+    FILE *out; /* gets each entry, as a recorder would write it */
+};
+
+static void play_step(struct state *state, const struct step *step)
 {
-    const struct step **live = calloc(script->block_count + 1, sizeof(void *));
-    REQUIRE(live);
-    uint32_t blocks = 0;
-    uint64_t bytes = 0;
-    uint64_t peak = 0;
-    for (uint32_t i = 0; i < script->step_count; i++) {
-        const struct step *step = &script->steps[i];
-        REQUIRE(step->block < script->block_count && step->stream < script->stream_count);
-        REQUIRE(step->line > (i ? step[-1].line : 0));
-        if (step->kind == STEP_ALLOCATE) {
-            REQUIRE(step->block == blocks && !__builtin_add_overflow(bytes, step->bytes, &bytes));
-            live[blocks++] = step;
-            peak = larger(peak, bytes);
-        }
-        REQUIRE(live[step->block] && live[step->block]->bytes == step->bytes);
-        if (step->kind == STEP_FREE) {
-            REQUIRE(live[step->block]->stream == step->stream);
-            live[step->block] = NULL;
-            bytes -= step->bytes;
-        }
+    const struct script *script = state->script;
+    REQUIRE(step->block < script->block_count && step->stream < script->stream_count);
+    REQUIRE(step->line > state->line);
+    state->line = step->line;
+    const struct step **live = &state->live[step->block];
+    if (step->kind == STEP_ALLOCATE) {
+        REQUIRE(step->block == state->blocks && step->bytes <= UINT64_MAX - state->bytes);
+        *live = step;
+        state->blocks++;
+        state->bytes += step->bytes;
+        state->peak = larger(state->peak, state->bytes);
+        fprintf(state->out, "a %u %" PRIu64 " %u\n", step->block, step->bytes, step->stream);
+        return;
     }
-    REQUIRE(blocks == script->block_count && peak == script->peak_live);
-    free((void *)live);
+    REQUIRE(*live && (*live)->bytes == step->bytes);
+    if (step->kind == STEP_USE) {
+        fprintf(state->out, "u %u %u\n", step->block, step->stream);
+        return;
+    }
+    REQUIRE(step->kind == STEP_FREE && (*live)->stream == step->stream);
+    *live = NULL;
+    state->bytes -= step->bytes;
+    fprintf(state->out, "f %u\n", step->block);
 }
 
-/* To be freed. */
-static char *spell(const struct script *script)
+static void play_note(struct state *state, const struct note *note)
+{
+    REQUIRE(note->line > state->line);
+    state->line = note->line;
+    if (note->kind == NOTE_TAG) {
+        REQUIRE(note->block < state->blocks && state->live[note->block]);
+        const char *tag = dictionary_text(&state->script->tags, note->tag);
+        REQUIRE(!tag || (*tag && strlen(tag) <= 255 && text_is_utf8(tag, strlen(tag))));
+        fprintf(state->out, "t %u %s\n", note->block, tag ? QUOTED(tag) : "");
+    } else if (note->kind == NOTE_REFUSAL) {
+        fprintf(state->out, "# refused %" PRIu64 " 0\n", note->refused_bytes);
+    } else if (note->quota == UNLIMITED) {
+        fprintf(state->out, "# quota none %" PRIu64 "\n", note->overhead);
+    } else {
+        fprintf(state->out, "# quota %" PRIu64 " %" PRIu64 "\n", note->quota, note->overhead);
+    }
+}
+
+/* Returns the script as a trace, to be freed. */
+static char *play(const struct script *script)
 {
     char *text = NULL;
     size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
-    REQUIRE(out);
-    fputs("# berth trace 1\n", out);
-    for (uint32_t i = 0; i < script->step_count; i++) {
-        const struct step *step = &script->steps[i];
-        fprintf(out, "%c %u", step->kind, step->block);
-        if (step->kind == STEP_ALLOCATE)
-            fprintf(out, " %" PRIu64, step->bytes);
-        if (step->kind != STEP_FREE)
-            fprintf(out, " %u", step->stream);
-        fputc('\n', out);
+    struct state state = {script, calloc(script->block_count + 1, sizeof(void *)),
+                          .out = open_memstream(&text, &length)};
+    REQUIRE(state.live && state.out);
+    fputs("# berth trace 1\n", state.out);
+    uint32_t notes = 0;
+    for (uint32_t step = 0; step <= script->step_count; step++) {
+        while (notes < script->note_count && script->notes[notes].step == step)
+            play_note(&state, &script->notes[notes++]);
+        if (step < script->step_count)
+            play_step(&state, &script->steps[step]);
     }
-    fclose(out);
+    REQUIRE(notes == script->note_count && state.blocks == script->block_count);
+    REQUIRE(state.peak == script->peak_live);
+    fclose(state.out);
+    free((void *)state.live);
     return text;
 }
 
@@ -62,25 +95,19 @@ static bool read_script(const void *data, size_t size, struct script *script)
     return is_good;
 }
 
-static void check_round_trip(const struct script *script)
-{
-    struct script again;
-    char *text = spell(script);
-    REQUIRE(read_script(text, strlen(text), &again));
-    char *same = spell(&again);
-    REQUIRE(strcmp(text, same) == 0 && again.stream_count == script->stream_count);
-    free(same);
-    free(text);
-    script_destroy(&again);
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct script script;
-    if (read_script(data, size, &script)) {
-        check_steps(&script);
-        check_round_trip(&script);
-        script_destroy(&script);
-    }
+    struct script again;
+    if (!read_script(data, size, &script))
+        return 0;
+    char *text = play(&script);
+    REQUIRE(read_script(text, strlen(text), &again));
+    char *same = play(&again);
+    REQUIRE(strcmp(text, same) == 0 && again.stream_count == script.stream_count);
+    free(same);
+    free(text);
+    script_destroy(&again);
+    script_destroy(&script);
     return 0;
 }
