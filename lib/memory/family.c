@@ -1,6 +1,7 @@
 #include "memory/family.h"
 
 #include "memory/paging.h"
+#include "memory/supply.h"
 
 #include <stdio.h>
 
@@ -28,23 +29,6 @@ uint64_t family_surplus(const struct allocator *member, const struct allocator *
     return surplus;
 }
 
-static berth_status add_segment(struct allocator *allocator, struct cache *cache, uint64_t bytes)
-{
-    struct segment *segment = NULL;
-    berth_status status = segment_create(&allocator->store, POOL_MEDIUM, bytes, &segment);
-    if (!segment)
-        return status;
-    lock_acquire(&cache->lock);
-    bool has_room = heap_reserve(&cache->heaps[POOL_MEDIUM]);
-    if (has_room)
-        cache_add_segment(cache, segment);
-    lock_release(&cache->lock);
-    if (has_room)
-        return BERTH_OK;
-    segment_discard(&allocator->store, segment);
-    return fail_host_memory();
-}
-
 /* Managed memory may leave less than a step. */
 static uint64_t lacking(const struct allocator *allocator)
 {
@@ -63,7 +47,7 @@ berth_status family_refill(struct allocator *allocator)
     if (allocator->store.is_paged)
         paging_map_idle(allocator, &request);
     else
-        request.status = add_segment(allocator, request.cache, bytes);
+        request.status = supply_empty_segment(allocator, request.cache, bytes, &(bool){0});
     roster_unpin(request.cache);
     return request.status;
 }

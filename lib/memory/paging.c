@@ -4,6 +4,7 @@
 #include "memory/arena.h"
 #include "memory/policy.h"
 #include "memory/reclaim.h"
+#include "memory/supply.h"
 #include "memory/survey.h"
 #include "quota/group.h"
 
@@ -21,22 +22,10 @@ static struct site find_site(struct cache *cache, uint64_t bytes)
 
 static bool add_arena(struct allocator *allocator, struct request *request, uint64_t bytes)
 {
-    struct cache *cache = request->cache;
-    struct segment *arena = NULL;
-    request->status = segment_create(&allocator->store, POOL_MEDIUM,
-                                     policy_arena_bytes(allocator, bytes), &arena);
-    if (!arena)
-        return false;
-    lock_acquire(&cache->lock);
-    bool has_room = heap_reserve(&cache->heaps[POOL_MEDIUM]);
-    if (has_room)
-        arena_add(cache, arena);
-    lock_release(&cache->lock);
-    if (!has_room) {
-        segment_discard(&allocator->store, arena);
-        request->status = fail_host_memory();
-    }
-    return has_room;
+    bool is_added = false;
+    request->status = supply_empty_segment(allocator, request->cache,
+                                           policy_arena_bytes(allocator, bytes), &is_added);
+    return is_added;
 }
 
 static bool map_piece(struct allocator *allocator, struct request *request, struct segment *arena,

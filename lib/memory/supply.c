@@ -1,5 +1,6 @@
 #include "memory/supply.h"
 
+#include "memory/arena.h"
 #include "memory/hit.h"
 #include "memory/uses.h"
 
@@ -101,6 +102,25 @@ static void install(struct allocator *allocator, struct request *request, struct
     lock_release(&cache->lock);
     if (!installed)
         segment_discard(&allocator->store, segment);
+}
+
+berth_status supply_empty_segment(struct allocator *allocator, struct cache *cache, uint64_t bytes,
+                                  bool *is_added)
+{
+    struct segment *segment = NULL;
+    *is_added = false;
+    berth_status status = segment_create(&allocator->store, POOL_MEDIUM, bytes, &segment);
+    if (!segment)
+        return status;
+    lock_acquire(&cache->lock);
+    *is_added = heap_reserve(&cache->heaps[POOL_MEDIUM]);
+    if (*is_added)
+        (segment_is_arena(segment) ? arena_add : cache_add_segment)(cache, segment);
+    lock_release(&cache->lock);
+    if (*is_added)
+        return BERTH_OK;
+    segment_discard(&allocator->store, segment);
+    return fail_host_memory();
 }
 
 /* The smallest idle segment of a locked cache that the policy allows. */

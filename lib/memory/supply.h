@@ -33,4 +33,8 @@ bool supply_from_loan(struct allocator *allocator, struct request *request, enum
 /* A new segment, for which the quota has room. False if the GPU has none. */
 bool supply_from_driver(struct allocator *allocator, struct request *request, uint64_t bytes);
 
+/* Not for a request: gives a cache a medium segment, or an arena, if the GPU has room for it. */
+berth_status supply_empty_segment(struct allocator *allocator, struct cache *cache, uint64_t bytes,
+                                  bool *is_added);
+
 #endif
