@@ -146,6 +146,19 @@ TEST(a_million_blocks_make_a_small_page_that_shows_the_one_that_is_live)
     free(blocks);
 }
 
+TEST(a_speck_that_pins_a_segment_shows_between_free_blocks)
+{
+    struct snapshot_block blocks[] = {
+        {0, GIB / 2, SNAPSHOT_FREE},
+        {GIB / 2, 256, SNAPSHOT_LIVE},
+        {GIB / 2 + 256, 3 * GIB / 2 - 256, SNAPSHOT_FREE},
+    };
+    struct snapshot_segment segment = {.bytes = 2 * GIB, .block_count = 3, .blocks = blocks};
+    char *html = page_of(&(struct snapshot){.device = {.segments = &segment, .segment_count = 1}});
+    assert_non_null(strstr(html, "<rect class=\"c9\" x=\"537.0\" y=\"0\" width=\"2.0\""));
+    free(html);
+}
+
 TEST(tags_beyond_the_largest_are_summed)
 {
     FILE *file = tmpfile();

@@ -31,11 +31,22 @@ on_a_full_disk() {
     (ulimit -f 8 && "$@")
 }
 
+expect replays_on_the_gpu_that_is_named 0 'replayed on .*Peak live\|3 MiB\|.*\|mine\|3 MiB\|1\|' \
+    text_of - --gpu 0 <<<$'a 0 3145728\nt 0 "mine"\nf 0'
+
+export BERTH_DRIVER=sim
 expect sums_up_a_trace 0 'Peak live\|7643.50 MiB\|.*Overhead\|518 MiB\|Quota at the peak\|8192 MiB\|Refusals\|2\|' \
     text_of "$trace"
 expect ranks_the_tags_at_the_peak 0 'blocks\|optimizer state\|2304 MiB\|48\|activations\|2016 MiB\|23\|' \
     text_of "$trace"
 expect lists_recorded_refusals 0 '\|1,395\|when recorded\|785.26 MiB\|7188 MiB\|8192 MiB\|' text_of "$trace"
+# The chart is 230 high for 9 MiB, with 0 at 242; the map has two rows of 1078 for the 4 MiB held.
+printf '# quota 8388608 2097152\na 0 3145728\nf 0\n' >"$scratch/brief"
+expect draws_the_chart_to_scale 0 \
+    '"held" d="M72 242H72.0V88.7H.*"live" d="M72 242H72.0V114.2H572.0V190.9H.*"quota" d="M72.0 37.6H1072.0"' \
+    "$berth" report "$scratch/brief" -o -
+expect and_the_map 0 '"c9" x="0.0" y="0" width="1078.0".*"c9" x="0.0" y="25" width="539.0".*"c12" x="539.0" y="25" width="539.0"' \
+    "$berth" report "$scratch/brief" -o -
 expect an_option_overrides_the_quota 0 'Quota at the peak\|6144 MiB\|.*in this replay: activations' \
     text_of "$trace" --options quota=6GiB
 expect even_with_none 0 'Quota at the peak\|none\|' text_of "$trace" --options quota=none

@@ -58,7 +58,7 @@ static const char *read_escape(char **cursor, uint32_t *code)
 {
     static const char letters[] = "\"\\/bfnrt";
     static const char meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = memchr(letters, (*cursor)[1], strlen(letters));
+    const char *letter = (*cursor)[1] ? strchr(letters, (*cursor)[1]) : NULL;
     if (letter) {
         *code = (uint32_t)meanings[letter - letters];
         *cursor += 2;

@@ -166,10 +166,11 @@ static enum exit_status report_trace(const struct arguments *arguments, struct i
     enum exit_status status = input_read_script(input, &script);
     if (status != EXIT_DONE)
         return status;
-    struct production production;
-    if (script.step_count == 0 && script.note_count == 0)
-        status = complain(EXIT_USAGE, "%s has no requests to report on", input->name);
-    else if ((status = prepare(arguments, &script, &production)) == EXIT_DONE)
+    struct production production = {0};
+    status = script.step_count || script.note_count
+                 ? prepare(arguments, &script, &production)
+                 : complain(EXIT_USAGE, "%s has no requests to report on", input->name);
+    if (status == EXIT_DONE)
         status = report_replay(&production, input->name, arguments->page);
     script_destroy(&script);
     return status;

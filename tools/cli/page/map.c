@@ -12,6 +12,7 @@ enum {
     BLOCK_HEIGHT = 16,
     ROW_HEIGHT = 25,
     NARROWEST = 3,
+    NARROWEST_LIVE = 2,
     SEGMENT_GAP = 2,
     FEWEST_ROWS = 2,
     MOST_ROWS = 12,
@@ -85,6 +86,14 @@ static enum colour commonest(const struct patch *patch, enum colour first, enum 
     return best;
 }
 
+/* It grows over what is drawn already, unless it is the first. */
+static void widen_patch(struct pen *pen)
+{
+    if (pen->place < NARROWEST_LIVE)
+        pen->place = NARROWEST_LIVE;
+    pen->patch.start = pen->place - NARROWEST_LIVE;
+}
+
 /* One live byte shows, since that is enough to pin a segment. */
 static void flush_patch(struct pen *pen)
 {
@@ -94,6 +103,8 @@ static void flush_patch(struct pen *pen)
     for (enum colour colour = 0; colour <= COLOUR_UNTAGGED; colour++)
         live = sum_of(live, patch->by_colour[colour]);
     int height = live ? 1 + (int)((BLOCK_HEIGHT - 1) * percent_of(live, patch->bytes) / 100) : 0;
+    if (live && pen->place - patch->start < NARROWEST_LIVE)
+        widen_patch(pen);
 
     for (struct slice slice; patch->blocks && next_slice(&patch->start, pen->place, &slice);) {
         fprintf(out, "<g><title>%s, %s\n%s live</title>", COUNTED(patch->blocks, "small block"),
@@ -231,9 +242,9 @@ static void write_heading(const struct sheet *sheet)
         write_key(out, "tagged", "live, by tag");
     write_key(out, class_of(COLOUR_UNTAGGED).text, "live, untagged");
     write_key(out, class_of(COLOUR_PENDING).text, "pending");
-    write_key(out, class_of(COLOUR_PARKED).text, "parked");
+    write_key(out, class_of(COLOUR_PARKED).text, "parked for a graph");
     write_key(out, class_of(COLOUR_FREE).text, "free");
-    write_key(out, "segment", "one segment, or mapped range");
+    write_key(out, "segment", "segment, or mapped range");
     fputs("</div></div>\n", out);
 }
 
