@@ -44,7 +44,11 @@ TEST(a_refusal_has_the_figures_and_a_remedy)
         "some memory, ask for less, or raise the quota");
     expect_refusal(device, 40 * MIB);
     OK(berth_free(device, block));
-    assert_int_equal(counters_of(device).refusals, 2);
+    berth_counters counters = counters_of(device);
+    berth_usage usage = usage_of(device);
+    assert_int_equal(counters.refusals, 2);
+    assert_true(counters.held > 0 && counters.held == usage.held);
+    assert_true(counters.quota == usage.quota && counters.overhead == usage.overhead);
     close_device(device);
 
     assert_non_null(strstr(berth_last_error(), "It would fit but for the overhead"));

@@ -36,15 +36,19 @@ typedef struct berth_usage {
 /** Measures the overhead afresh and sums up the caches. */
 BERTH_API berth_status berth_device_usage(berth_device *device, berth_usage *out, size_t out_size);
 
-/** What a device has done since it was opened. */
+/** What a device has done since it was opened, and the figures that need no measuring. */
 typedef struct berth_counters {
     uint64_t driver_allocations; /**< Segments allocated, and pieces mapped. */
     uint64_t driver_frees;       /**< Those given back. */
     uint64_t peak_held;          /**< The most that berth_usage::held has been. */
     uint64_t refusals;           /**< Requests that were refused. */
+    uint64_t quota;              /**< As berth_usage::quota. */
+    uint64_t overhead;           /**< As berth_usage::overhead, when it was last measured. */
+    uint64_t held;               /**< As berth_usage::held. */
 } berth_counters;
 
-/** Reads a device's counters. */
+/** Reads a device's counters. Unlike berth_device_usage(), this takes constant time, calls no
+ * driver and changes nothing in the cache, so it suits frequent polling. */
 BERTH_API berth_status berth_device_counters(berth_device *device, berth_counters *out,
                                              size_t out_size);
 

@@ -58,6 +58,9 @@ berth_status berth_device_counters(berth_device *device, berth_counters *out, si
         .driver_frees = allocator->store.frees,
         .peak_held = allocator->account.peak_held,
         .refusals = atomic_load(&device->refusals),
+        .quota = allocator->account.quota,
+        .overhead = allocator->account.overhead,
+        .held = allocator->account.held,
     };
     pthread_mutex_unlock(&allocator->account.gpu->growth);
     return export_struct(&counters, sizeof counters, out, out_size);

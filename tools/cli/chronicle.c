@@ -1,6 +1,6 @@
 #include "chronicle.h"
 
-#include "device/device.h"
+#include "base/options.h"
 #include "progress.h"
 #include "stage.h"
 
@@ -16,21 +16,21 @@ struct take {
     bool shifts_quota;
 };
 
-/* berth_device_usage() would take time in proportion to the cache, and tidy it, so that the replay
- * would no longer go as it does unobserved. No other thread has the device. */
-static const struct account *account_of(const struct take *take)
+/* Not berth_device_usage(), which would tidy the cache, and so change how the replay goes. */
+static berth_counters counters_now(const struct take *take)
 {
-    return &take->stage.device->allocator.account;
+    berth_counters counters = {0};
+    berth_device_counters(take->stage.device, &counters, sizeof counters);
+    return counters;
 }
 
-static struct level level_now(const struct take *take)
+static struct level level_of(const struct take *take, berth_counters counters)
 {
-    const struct account *account = account_of(take);
     return (struct level){
         .live = take->live,
-        .held = account->held,
-        .overhead = take->shifts_quota ? take->shown_overhead : account->overhead,
-        .quota = take->shifts_quota ? take->shown_quota : account->quota,
+        .held = counters.held,
+        .overhead = take->shifts_quota ? take->shown_overhead : counters.overhead,
+        .quota = take->shifts_quota ? take->shown_quota : counters.quota,
     };
 }
 
@@ -39,13 +39,14 @@ static struct period *observe(struct take *take, uint32_t line)
 {
     struct chronicle *chronicle = take->chronicle;
     uint32_t step = (uint32_t)excess(take->stage.next_step, 1);
-    struct level now = level_now(take);
+    berth_counters counters = counters_now(take);
+    struct level now = level_of(take, counters);
     if (now.live > chronicle->at_peak.live || !chronicle->peak_line) {
         chronicle->at_peak = now;
         chronicle->peak_step = step;
         chronicle->peak_line = line;
     }
-    chronicle->peak_held = account_of(take)->peak_held;
+    chronicle->peak_held = counters.peak_held;
 
     struct period *period = &chronicle->periods[chronicle_period_of(chronicle, step)];
     period->first_line = period->first_line ? period->first_line : line;
@@ -60,7 +61,7 @@ static void mark(struct take *take, struct refusal refusal)
     period->refusals[refusal.kind]++;
     if (refusal.kind != REFUSED_QUOTA)
         period->largest_refused = larger(period->largest_refused, refusal.bytes);
-    refusal.level = level_now(take);
+    refusal.level = level_of(take, counters_now(take));
     if (chronicle->refusal_count < CHRONICLE_MOST_REFUSALS)
         chronicle->refusals[chronicle->refusal_count] = refusal;
     chronicle->refusal_count++;
@@ -104,7 +105,7 @@ static berth_status change_quota(struct take *take, const struct note *note)
 {
     uint64_t quota = note->quota;
     if (take->shifts_quota && quota != UNLIMITED)
-        quota = smaller(excess(quota + account_of(take)->overhead, note->overhead), INT64_MAX);
+        quota = smaller(excess(quota + counters_now(take).overhead, note->overhead), INT64_MAX);
     berth_status status = berth_device_set_quota(take->stage.device, quota);
     if (is_refusal(status)) {
         mark(take, (struct refusal){REFUSED_QUOTA, note->line, .bytes = note->quota});

@@ -5,12 +5,14 @@
 
 enum {
     DEEPEST_QUEUE = 1024, /* as on hardware, a full queue holds up its caller */
+    MOST_LINGERING = 256, /* closed queues with work, each of which slows every choice */
     POLLS = 12,
 };
 
 /* Never freed, and its counts go on when it is reused, so a point into it stays valid. */
 struct queue {
     struct queue *next;
+    struct queue *next_spare;
     CUcontext context;
     enum queue_kind kind;
     bool open;
@@ -22,6 +24,8 @@ struct queue {
 };
 
 static struct queue *queues;
+static struct queue *spares; /* closed, and with no work left */
+static unsigned lingering;
 static uint64_t last_sequence;
 
 /* SplitMix64. */
@@ -36,10 +40,10 @@ static uint64_t random_below(uint64_t bound)
 
 struct queue *queue_open(CUcontext context, enum queue_kind kind)
 {
-    struct queue *queue = queues;
-    while (queue && (queue->open || queue->head))
-        queue = queue->next;
-    if (!queue) {
+    struct queue *queue = spares;
+    if (queue) {
+        spares = queue->next_spare;
+    } else {
         queue = calloc(1, sizeof *queue);
         if (!queue)
             return NULL;
@@ -53,9 +57,25 @@ struct queue *queue_open(CUcontext context, enum queue_kind kind)
     return queue;
 }
 
+static void spare_if_unused(struct queue *queue)
+{
+    if (!queue->open && !queue->head) {
+        queue->next_spare = spares;
+        spares = queue;
+        lingering--;
+    }
+}
+
 void queue_close(struct queue *queue)
 {
     queue->open = false;
+    lingering++;
+    spare_if_unused(queue);
+    if (lingering <= MOST_LINGERING)
+        return;
+    for (struct queue *other = queues; other; other = other->next)
+        if (!other->open)
+            point_reach(queue_end(other));
 }
 
 struct point queue_end(struct queue *queue)
@@ -81,6 +101,7 @@ static void run_head(struct queue *queue)
         queue->context->fault = work->run(work, queue->context);
     queue->done++;
     free(work);
+    spare_if_unused(queue);
 }
 
 /* Among the queues that are ready, in one context or with NULL in all. */
@@ -166,7 +187,8 @@ static bool are_coupled(const struct queue *a, const struct queue *b)
 
 CUresult queue_submit(struct queue *queue, struct work *work)
 {
-    for (struct queue *other = queues; other; other = other->next) {
+    struct queue *first = queue->kind == QUEUE_NON_BLOCKING ? NULL : queues;
+    for (struct queue *other = first; other; other = other->next) {
         if (other->head && are_coupled(queue, other) &&
             append(queue, new_wait(queue_end(other))) != CUDA_SUCCESS) {
             free(work);

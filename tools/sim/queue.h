@@ -30,7 +30,8 @@ enum queue_kind {
     QUEUE_NON_BLOCKING,
 };
 
-/* NULL if the host is out of memory. Closing leaves what is queued to run later. */
+/* NULL if the host is out of memory. Closing leaves what is queued to run later, until hundreds of
+ * closed queues have work left. */
 struct queue *queue_open(CUcontext context, enum queue_kind kind);
 void queue_close(struct queue *queue);
 
