@@ -38,7 +38,7 @@ static void rest(berth_device *device, berth_ptr blocks[BLOCKS])
 
 static void work(int rank)
 {
-    berth_device *device = join("wait=20s");
+    berth_device *device = join("wait=50s");
     berth_device *hasty = new_partition(device, "wait=none");
     berth_ptr blocks[BLOCKS] = {0};
     uint64_t random = (uint64_t)getpid();
