@@ -15,22 +15,23 @@ sources = files(
   'context/capture.c', 'context/context.c', 'context/guard.c', 'context/history.c',
   'context/native.c', 'context/pointer.c', 'context/roll.c', 'context/timeline.c',
 
-  'memory/admit.c', 'memory/allocator.c', 'memory/arena.c', 'memory/block.c', 'memory/cache.c',
+  'memory/allocator.c', 'memory/arena.c', 'memory/block.c', 'memory/cache.c', 'memory/check.c',
   'memory/expense.c', 'memory/family.c', 'memory/hit.c', 'memory/miss.c', 'memory/pages.c',
-  'memory/paging.c', 'memory/pending.c', 'memory/pinned.c', 'memory/policy.c', 'memory/reclaim.c',
-  'memory/refuse.c', 'memory/roster.c', 'memory/segment.c', 'memory/stock.c', 'memory/supply.c',
-  'memory/survey.c', 'memory/table.c', 'memory/uses.c',
+  'memory/paging.c', 'memory/peer_access.c', 'memory/pending.c', 'memory/pinned.c',
+  'memory/policy.c', 'memory/reclaim.c', 'memory/refuse.c', 'memory/roster.c', 'memory/segment.c',
+  'memory/stock.c', 'memory/supply.c', 'memory/survey.c', 'memory/table.c', 'memory/uses.c',
 
-  'device/allocate.c', 'device/code.c', 'device/device.c', 'device/event.c', 'device/free.c',
-  'device/graph.c', 'device/holders.c', 'device/link.c', 'device/listing.c', 'device/lots.c',
-  'device/open.c', 'device/partition.c', 'device/pressure.c', 'device/refusal.c',
+  'device/allocate.c', 'device/capture.c', 'device/code.c', 'device/device.c', 'device/event.c',
+  'device/free.c', 'device/graph.c', 'device/holders.c', 'device/link.c', 'device/listing.c',
+  'device/lots.c', 'device/open.c', 'device/partition.c', 'device/pressure.c', 'device/refusal.c',
   'device/registry.c', 'device/route.c', 'device/stream.c', 'device/sweep.c', 'device/tags.c',
   'device/usage.c', 'device/wait.c',
 
   'array/access.c', 'array/array.c', 'array/builtin.c', 'array/derive.c', 'array/dlpack.c',
-  'array/dtype.c', 'array/job.c', 'array/map.c', 'array/view.c', 'array/walk.c', 'array/wrap.c',
+  'array/dtype.c', 'array/job.c', 'array/map.c', 'array/query.c', 'array/view.c', 'array/walk.c',
+  'array/wrap.c',
 
-  'transfer/copy.c', 'transfer/detour.c', 'transfer/host_copy.c', 'transfer/pieces.c',
+  'transfer/copy.c', 'transfer/cut.c', 'transfer/detour.c', 'transfer/host_copy.c',
   'transfer/ring.c', 'transfer/slot.c', 'transfer/staging.c',
 
   'compute/elementwise.c', 'compute/fold.c', 'compute/image.c', 'compute/launch.c',

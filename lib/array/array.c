@@ -1,4 +1,4 @@
-/* An array's lifetime, and the questions about it. */
+/* Creating, tagging and releasing an array. */
 #include "array/array.h"
 
 #include "array/job.h"
@@ -51,7 +51,7 @@ static berth_status take_lot(berth_device *device, uint32_t flags, uint64_t byte
     return (flags & BERTH_ARRAY_MANAGED ? lot_take_managed : lot_take_pinned)(device, bytes, out);
 }
 
-static berth_status furnish(berth_array *array, berth_stream *stream)
+static berth_status take_memory(berth_array *array, berth_stream *stream)
 {
     struct storage *storage = &array->storage;
     uint64_t bytes = view_bytes(&array->view);
@@ -70,13 +70,13 @@ static berth_status furnish(berth_array *array, berth_stream *stream)
     return is_shareable ? clear(array, stream) : BERTH_OK;
 }
 
-/* For an array that any stream may be the first to use. The one that it came from may still be
- * using the memory for its last owner. */
+/* For an array that any stream may be the first to use. `stream` may still have work queued for the
+ * block's previous owner, so that work counts as a write. */
 static berth_status create(berth_device *device, const struct view *layout, uint32_t flags,
                            berth_stream *stream, berth_array **out)
 {
     berth_array *array = array_new(device, layout, flags);
-    berth_status status = array ? furnish(array, stream) : fail_host_memory();
+    berth_status status = array ? take_memory(array, stream) : fail_host_memory();
     if (status == BERTH_OK && array->block)
         status = array_note_origin(array, stream);
     return array_deliver(array, status, out);
@@ -100,7 +100,7 @@ berth_status array_create_result(berth_stream *stream, const struct view *model,
     if (status != BERTH_OK)
         return status;
     berth_array *array = array_new(stream->device, &layout, 0);
-    return array ? array_deliver(array, furnish(array, stream), out) : fail_host_memory();
+    return array ? array_deliver(array, take_memory(array, stream), out) : fail_host_memory();
 }
 
 berth_status berth_array_create(berth_device *device, berth_dtype dtype, int ndim,
@@ -188,65 +188,4 @@ berth_status berth_array_tag(berth_array *array, const char *tag)
     const struct lot *lot = storage->owner->lot;
     return lot ? tag_memory(storage->device, lot->address, lot->bytes, tag)
                : berth_tag(storage->device, storage->owner->block, tag);
-}
-
-berth_device *berth_array_device(const berth_array *array)
-{
-    return array ? array->view.storage->device : NULL;
-}
-
-int berth_array_location(const berth_array *array)
-{
-    return !array || view_is_on_host(&array->view) ? BERTH_LOCATION_HOST
-                                                   : array->view.storage->location;
-}
-
-uint32_t berth_array_flags(const berth_array *array)
-{
-    return array ? array->view.storage->flags : 0;
-}
-
-berth_dtype berth_array_dtype(const berth_array *array)
-{
-    return array ? array->view.dtype : BERTH_F32;
-}
-
-int berth_array_ndim(const berth_array *array)
-{
-    return array ? array->view.ndim : 0;
-}
-
-const int64_t *berth_array_shape(const berth_array *array)
-{
-    return array ? array->view.shape : NULL;
-}
-
-const int64_t *berth_array_strides(const berth_array *array)
-{
-    return array ? array->view.strides : NULL;
-}
-
-int64_t berth_array_count(const berth_array *array)
-{
-    return array ? view_count(&array->view) : 0;
-}
-
-size_t berth_array_bytes(const berth_array *array)
-{
-    return array ? view_bytes(&array->view) : 0;
-}
-
-int berth_array_is_contiguous(const berth_array *array)
-{
-    return array && view_is_packed(&array->view);
-}
-
-int berth_array_is_writable(const berth_array *array)
-{
-    return array && view_is_writable(&array->view);
-}
-
-berth_ptr berth_array_address(const berth_array *array)
-{
-    return array && view_count(&array->view) ? array->view.address : 0;
 }

@@ -7,7 +7,7 @@ extern HIDDEN const unsigned long long builtin_image[];
 
 struct builtin_expense {
     struct code_expense code;
-    struct entry *entries; /* until the context takes them */
+    struct loaded_kernel *entries; /* until the context takes them */
 };
 
 static struct builtin_expense *builtin_expense_of(struct expense *expense)
@@ -66,7 +66,7 @@ static COLD berth_status load_builtins(berth_device *device)
 {
     /* The code for one GPU is well within a step, whatever the size of the fatbin. */
     struct builtin_expense order = {code_expense(device, builtin_image, MEMORY_STEP),
-                                    host_allocate(BUILTIN_COUNT * sizeof(struct entry))};
+                                    host_allocate(BUILTIN_COUNT * sizeof(struct loaded_kernel))};
     if (!order.entries)
         return fail_host_memory();
     struct expense *expense = &order.code.expense;
@@ -82,7 +82,7 @@ static COLD berth_status load_builtins(berth_device *device)
 
 berth_status builtin_prepare(berth_device *device)
 {
-    _Atomic(struct entry *) *entries = &device_context(device)->builtins;
+    _Atomic(struct loaded_kernel *) *entries = &device_context(device)->builtins;
     berth_status status = atomic_load(entries) ? BERTH_OK : load_builtins(device);
     for (size_t i = 0; i < BUILTIN_COUNT && status == BERTH_OK; i++)
         status = code_reserve_stack(device, NULL, &atomic_load(entries)[i]);
@@ -94,12 +94,12 @@ berth_status builtin_launch(struct job *job, enum builtin kernel, struct grid gr
     if (grid.blocks > INT32_MAX)
         return fail(BERTH_ERROR_UNSUPPORTED, "the array is too big for one launch; work on slices");
     berth_device *device = job->stream->device;
-    _Atomic(struct entry *) *entries = &device_context(device)->builtins;
+    _Atomic(struct loaded_kernel *) *entries = &device_context(device)->builtins;
     berth_status status = likely(atomic_load(entries)) ? BERTH_OK : load_builtins(device);
     if (status != BERTH_OK)
         return status;
 
-    const struct entry *entry = &atomic_load(entries)[kernel];
+    const struct loaded_kernel *entry = &atomic_load(entries)[kernel];
     job->only_launches = true;
     status = code_reserve_stack(device, NULL, entry);
     if (status == BERTH_OK)

@@ -11,9 +11,9 @@ static bool needs_guard(const struct job *job)
 {
     const struct context *context = stream_context(job->stream);
     CUcontext current = NULL;
-    return !job->only_launches || native_is_token(job->stream->handle) || cu.version < 13000 ||
-           !context_is_alive(context) || cu.CtxGetCurrent(&current) != CUDA_SUCCESS ||
-           (current && current != context->handle);
+    return !job->only_launches || native_is_pseudo_handle(job->stream->handle) ||
+           cu.version < 13000 || !context_is_alive(context) ||
+           cu.CtxGetCurrent(&current) != CUDA_SUCCESS || (current && current != context->handle);
 }
 
 static void leave_guard(struct job *job)

@@ -6,6 +6,7 @@
 #include "array/array.h"
 #include "device/graph.h"
 
+/* A storage that the work reads, or writes. */
 struct touch {
     struct storage *storage;
     bool writes;
@@ -19,6 +20,7 @@ struct job {
     uint64_t bytes;     /* that it moves, or UNLIMITED where nobody knows how long it takes */
     bool only_launches; /* so it may do without the guard */
 
+    /* The caller leaves the rest zeroed. */
     struct timeline *timeline; /* NULL in a capture */
     struct capture capture;
     bool is_guarded;

@@ -13,7 +13,8 @@ void *host_allocate(size_t bytes)
 {
     if (bytes > SMALL_BYTES)
         return calloc(1, bytes);
-    /* glibc's calloc() passes over the thread's own cache, and GCC makes it of a memset(). */
+    /* glibc's calloc() bypasses the thread's own cache, and GCC turns malloc() and memset() into
+     * calloc(). */
     void *memory = malloc(bytes);
     if (memory)
         explicit_bzero(memory, bytes);

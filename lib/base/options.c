@@ -60,7 +60,7 @@ static const char *set_lean(berth_options *options, const char *value)
 static const char *set_backing(berth_options *options, const char *value)
 {
     const char *problem = set_switch(&options->paged, value, "segments", "paged");
-    options->names_backing |= !problem;
+    options->is_backing_set |= !problem;
     return problem;
 }
 
@@ -127,7 +127,7 @@ static const char *set_wait(berth_options *options, const char *value)
 {
     const char *problem =
         duration_parse(strcasecmp(value, "none") == 0 ? "0" : value, &options->wait);
-    options->names_wait |= !problem;
+    options->is_wait_set |= !problem;
     return problem;
 }
 
@@ -246,8 +246,8 @@ void options_init(berth_options *options)
     memset(options, 0, sizeof *options);
     for (size_t i = 0; i < COUNT_OF(table); i++)
         table[i].set(options, table[i].info.default_value);
-    options->names_backing = false;
-    options->names_wait = false;
+    options->is_backing_set = false;
+    options->is_wait_set = false;
 }
 
 bool option_takes_size(const char *key)

@@ -34,12 +34,12 @@ struct berth_options {
     struct size group_quota;
     char group[LONGEST_GROUP_NAME + 1]; /* empty for none */
     struct folder group_dir;
-    uint64_t wait;   /* in nanoseconds */
-    bool names_wait; /* otherwise a partition has its parent's */
+    uint64_t wait;    /* in nanoseconds */
+    bool is_wait_set; /* otherwise a partition has its parent's */
     enum peer_policy peer;
     unsigned copy_threads; /* 0 for auto */
     bool paged;
-    bool names_backing; /* likewise */
+    bool is_backing_set; /* likewise */
     bool private_context;
     bool lean;
     char name[LONGEST_DEVICE_NAME + 1]; /* empty for none */

@@ -12,7 +12,7 @@ uint64_t clock_now(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
-/* A nap of an eighth of the time so far makes no wait longer than that much. */
+/* Each nap is an eighth of the time waited so far, so a wait overshoots by no more than that. */
 bool patience_nap(struct patience *patience, uint64_t most)
 {
     if (!patience->start)

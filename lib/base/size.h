@@ -15,7 +15,7 @@ struct size {
     bool is_share; /* amount counts billionths of the total */
 };
 
-/* Returns NULL, or else why the text is no size. */
+/* Returns NULL, or else why the text is not a size. */
 const char *size_parse(const char *text, struct size *out);
 
 uint64_t size_resolve(struct size size, uint64_t total);

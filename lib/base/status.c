@@ -51,7 +51,7 @@ void set_last_error(const char *format, ...)
     memcpy(last_error, message, strlen(message) + 1);
 }
 
-berth_status export_struct(const void *value, size_t size, void *out, size_t out_size)
+berth_status struct_to_caller(const void *value, size_t size, void *out, size_t out_size)
 {
     if (!out || out_size == 0)
         return fail(BERTH_ERROR_INVALID_ARGUMENT,
@@ -61,7 +61,7 @@ berth_status export_struct(const void *value, size_t size, void *out, size_t out
     return BERTH_OK;
 }
 
-berth_status import_struct(const void *given, size_t given_size, void *value, size_t size)
+berth_status struct_from_caller(const void *given, size_t given_size, void *value, size_t size)
 {
     if (!given || given_size == 0)
         return fail(BERTH_ERROR_INVALID_ARGUMENT,

@@ -26,9 +26,10 @@ COLD PRINTF_LIKE(1) void set_last_error(const char *format, ...);
     fail(BERTH_ERROR_OUT_OF_MEMORY, "the host has no memory left for berth's own records")
 
 /* Copies a struct to a caller who may know a shorter or a longer version of it. */
-berth_status export_struct(const void *value, size_t size, void *out, size_t out_size);
+berth_status struct_to_caller(const void *value, size_t size, void *out, size_t out_size);
 
-/* The reverse. What only the caller knows must be zero, and what only berth knows becomes so. */
-berth_status import_struct(const void *given, size_t given_size, void *value, size_t size);
+/* The reverse. Fields that berth does not know must be zero, and those that the caller's version
+ * lacks are set to zero. */
+berth_status struct_from_caller(const void *given, size_t given_size, void *value, size_t size);
 
 #endif

@@ -1,4 +1,4 @@
-/* The tags that a user has put on one handle's memory. They are no kin of a heap's tags.
+/* The tags that a user has put on one handle's memory. A heap's tags are another thing.
  *
  * Each distinct text is kept once, with the sum of the memory that bears it. A *scope* is a tag
  * that a thread has pushed for whatever it allocates. The caller locks. */

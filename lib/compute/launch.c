@@ -19,7 +19,7 @@ struct call {
 static berth_status read_launch(struct call *call, const berth_launch *given, size_t size)
 {
     berth_launch *launch = &call->launch;
-    berth_status status = import_struct(given, size, launch, sizeof *launch);
+    berth_status status = struct_from_caller(given, size, launch, sizeof *launch);
     if (status != BERTH_OK)
         return status;
     uint64_t threads = launch->block[0];
@@ -130,7 +130,7 @@ static berth_status allow_shared_memory(const struct call *call)
 static berth_status queue(struct call *call)
 {
     const berth_launch *launch = &call->launch;
-    const struct entry *entry = &call->kernel->entry;
+    const struct loaded_kernel *entry = &call->kernel->entry;
     struct job *job = &call->job;
     berth_status status =
         code_reserve_stack(call->kernel->module->device, job->stream->device, entry);

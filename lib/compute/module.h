@@ -14,7 +14,7 @@ struct berth_module {
 
 struct berth_kernel {
     berth_module *module;
-    struct entry entry;
+    struct loaded_kernel entry;
     atomic_uint references;
     int most_threads; /* in a block */
     char name[];

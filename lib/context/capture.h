@@ -14,8 +14,8 @@
  * changes. */
 extern HIDDEN _Atomic uint64_t graphs_gone;
 
-/* A reference to the graph timeline of a stream's capture, or NULL if there is none. A token needs
- * a guard. */
+/* A reference to the graph timeline of a stream's capture, or NULL if there is none. A
+ * pseudo-handle needs a guard. */
 CUresult capture_find(struct context *context, CUstream handle, struct timeline **graph);
 
 /* A reference; NULL if the host is out of memory. */
@@ -32,7 +32,7 @@ static inline bool capture_is_gone(struct timeline *graph)
 }
 
 /* Notes that the alias's stream has just queued work, or makes another stream of the capture wait
- * for the last that it noted. A token needs a guard. */
+ * for the last that it noted. A pseudo-handle needs a guard. */
 CUresult capture_note_work(struct timeline *alias);
 CUresult capture_follow(struct timeline *alias, CUstream follower);
 

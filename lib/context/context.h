@@ -33,7 +33,7 @@ struct context {
 
     /* berth's own kernels, once they are loaded. Written under the growth lock. */
     CUmodule builtin_module;
-    _Atomic(struct entry *) builtins;
+    _Atomic(struct loaded_kernel *) builtins;
 
     /* Shared by each cuCtxSynchronize(), so that no capture begins. */
     pthread_rwlock_t draining;
@@ -63,7 +63,8 @@ void context_count_stream(struct context *context);
 /* Counts a module that was loaded, or with negative bytes one that was unloaded. */
 void context_count_module(struct context *context, int64_t bytes);
 
-/* To take a passing failure for a reset would leak the memory, and reuse it under queued work. */
+/* For when cuCtxGetId() has failed. Mistaking a passing failure for a reset would leak the
+ * context's memory, and reuse it under queued work. */
 COLD bool context_ask_again(const struct context *context);
 
 /* A reset frees the context's streams and events, and the driver crashes on a handle to one. So

@@ -7,7 +7,7 @@ static void restore_context(const struct guard *guard)
         INSIST(cu.CtxPopCurrent(&popped));
 }
 
-/* It insists, because every release begins here. */
+/* A call that fails is tried again, since every release begins here and cannot report one. */
 CUresult guard_enter(struct guard *guard, const struct context *context)
 {
     if (!context_is_alive(context))

@@ -74,7 +74,7 @@ static CUresult follow_others(struct history *history, const struct timeline *st
 }
 
 /* Lets a stream that has just waited for all others stand for them. */
-static void take_over(struct history *history, struct visit own)
+static void stand_for_all(struct history *history, struct visit own)
 {
     struct visit *visits = history_visits(history);
     for (unsigned i = 0; i < history->count; i++)
@@ -100,7 +100,7 @@ static berth_status order(struct history *history, struct timeline *stream, bool
         return fail_driver(result, "waiting for another stream's work on the array");
     own->writes_seen = history->writes;
     if (writes)
-        take_over(history, *own);
+        stand_for_all(history, *own);
     return BERTH_OK;
 }
 

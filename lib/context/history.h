@@ -31,8 +31,8 @@ static inline struct visit *history_visits(struct history *history)
     return history->many ? history->many : history->few;
 }
 
-/* Makes a stream wait for the writes of others, and before a write for their reads too. A token
- * needs a guard for its context. */
+/* Makes a stream wait for the writes of others, and before a write for their reads too. A
+ * pseudo-handle needs a guard for its context. */
 berth_status history_order(struct history *history, struct timeline *stream, bool writes);
 
 /* If the host is out of memory, this waits for the work in place of remembering it. */
@@ -47,7 +47,7 @@ void history_record_alias(struct history *history, struct timeline *alias);
 
 /* The rest are for a history that no other thread can reach. */
 
-/* Marks what is owed. Never waits. */
+/* Whether all of its work is done. It marks the tickets that are owed, and never waits. */
 bool history_is_over(struct history *history);
 
 CUresult history_finish(struct history *history);

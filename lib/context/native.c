@@ -2,12 +2,12 @@
 
 #include "context/guard.h"
 
-berth_status fail_foreign_stream(const struct gpu *streams, const struct gpu *devices)
+berth_status fail_foreign_stream(const struct gpu *of_stream, const struct gpu *of_device)
 {
     return fail(BERTH_ERROR_DEVICE_MISMATCH,
                 "the stream belongs to a context on GPU %d, not to this device's on GPU %d; open "
                 "the stream's own with berth_stream_locate() and berth_device_open_context()",
-                streams->ordinal, devices->ordinal);
+                of_stream->ordinal, of_device->ordinal);
 }
 
 berth_status native_identify(const struct context *context, CUstream handle, uint64_t *id)
@@ -17,7 +17,7 @@ berth_status native_identify(const struct context *context, CUstream handle, uin
     CUresult result = guard_enter(&guard, context);
     if (result == CUDA_SUCCESS) {
         *id = LEGACY_STREAM_ID;
-        if (!native_is_token(handle))
+        if (!native_is_pseudo_handle(handle))
             result = cu.StreamGetCtx(handle, &owner);
         if (result == CUDA_SUCCESS && owner == context->handle && !native_is_legacy(handle))
             result = native_query_id(handle, id);

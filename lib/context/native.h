@@ -12,8 +12,9 @@ static ALWAYS_INLINE bool native_is_legacy(CUstream handle)
     return !handle || handle == CU_STREAM_LEGACY;
 }
 
-/* A token names a stream of the current context, and so can always be used under a guard. */
-static ALWAYS_INLINE bool native_is_token(CUstream handle)
+/* A *pseudo-handle* is NULL, CU_STREAM_LEGACY or CU_STREAM_PER_THREAD. It names a stream of the
+ * current context, and so can always be used under a guard. */
+static ALWAYS_INLINE bool native_is_pseudo_handle(CUstream handle)
 {
     return native_is_legacy(handle) || handle == CU_STREAM_PER_THREAD;
 }
@@ -48,9 +49,9 @@ static ALWAYS_INLINE CUresult native_query_id(CUstream handle, uint64_t *id)
     return result;
 }
 
-/* The ID of any handle or token that the caller offers as a stream of this context. */
+/* The ID of any handle or pseudo-handle that the caller offers as a stream of this context. */
 berth_status native_identify(const struct context *context, CUstream handle, uint64_t *id);
 
-berth_status fail_foreign_stream(const struct gpu *streams, const struct gpu *devices);
+berth_status fail_foreign_stream(const struct gpu *of_stream, const struct gpu *of_device);
 
 #endif

@@ -14,7 +14,7 @@ static bool is_vacant(struct timeline *timeline)
 /* A handle that turns up with a new ID shows that the stream which had it is gone. */
 static void note_reused_handle(struct context *context, CUstream handle)
 {
-    if (native_is_token(handle))
+    if (native_is_pseudo_handle(handle))
         return;
     LIST_FOR_EACH (timeline, timeline, &context->timelines) {
         if (timeline->handle != handle || timeline->id >= TIMELINE_ALIAS)

@@ -17,13 +17,13 @@
 static bool may_touch(const struct timeline *timeline, bool vouched)
 {
     return !timeline->ended && (vouched || timeline->holders || atomic_load(&timeline->promises) ||
-                                native_is_token(timeline->handle));
+                                native_is_pseudo_handle(timeline->handle));
 }
 
 /* What native_check() says of the handle, if it may be touched. */
-static CUresult check(struct timeline *timeline, CUstream handle, bool vouched)
+static CUresult ask_if_valid(struct timeline *timeline, CUstream handle, bool vouched)
 {
-    if (may_touch(timeline, vouched) && !native_is_token(handle))
+    if (may_touch(timeline, vouched) && !native_is_pseudo_handle(handle))
         return native_check_kept(timeline->context, handle);
     struct guard guard;
     if (!may_touch(timeline, vouched) || guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
@@ -85,8 +85,8 @@ static bool try_to_mark(struct timeline *timeline, bool vouched)
 {
     if (!may_touch(timeline, vouched))
         return false;
-    /* Only a token, or making an event, needs the context to be current. */
-    if (!native_is_token(timeline->handle) && next_mark(timeline)->event)
+    /* Only a pseudo-handle, or making an event, needs the context to be current. */
+    if (!native_is_pseudo_handle(timeline->handle) && next_mark(timeline)->event)
         return context_is_alive(timeline->context) && record_mark(timeline);
     struct guard guard;
     if (guard_enter(&guard, timeline->context) != CUDA_SUCCESS)
@@ -233,9 +233,9 @@ bool timeline_is_finished(struct timeline *timeline)
 bool timeline_is_capturing(struct timeline *timeline, bool vouched)
 {
     lock_acquire(&timeline->lock);
-    bool capturing =
-        check(timeline, timeline->handle, vouched) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
-        (timeline->handle != CU_STREAM_PER_THREAD || timeline->thread == gettid());
+    bool capturing = ask_if_valid(timeline, timeline->handle, vouched) ==
+                         CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+                     (timeline->handle != CU_STREAM_PER_THREAD || timeline->thread == gettid());
     lock_release(&timeline->lock);
     return capturing;
 }

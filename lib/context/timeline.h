@@ -28,10 +28,10 @@ enum {
 
 #define TIMELINE_ORPHANED (1U << 31) /* among the references */
 
-/* Some timelines are of no stream with an ID (capture.h). They have one of these bits in theirs. */
-#define TIMELINE_STILL (UINT64_C(1) << 61) /* that never has any work */
-#define TIMELINE_GRAPH (UINT64_C(1) << 60) /* that reaches everything once a graph is gone */
-#define TIMELINE_ALIAS (UINT64_C(1) << 59) /* of a handle that was met in a capture */
+/* A *special* timeline has no stream ID, and one of these bits in its `id`; see capture.h. */
+#define TIMELINE_STILL (UINT64_C(1) << 61) /* has no work; its cache serves captures */
+#define TIMELINE_GRAPH (UINT64_C(1) << 60) /* reaches everything once its graph is gone */
+#define TIMELINE_ALIAS (UINT64_C(1) << 59) /* stands for one handle in one capture */
 
 struct mark {
     CUevent event; /* made on first use, and then kept */
@@ -69,7 +69,7 @@ berth_status timeline_get(struct context *context, CUstream handle, uint64_t id,
                           struct timeline **out);
 berth_status timeline_create_stream(struct context *context, unsigned flags, struct timeline **out);
 
-/* A reference to a timeline whose ID has one of those bits; NULL if the host is out of memory. */
+/* A reference to a special timeline; NULL if the host is out of memory. */
 struct timeline *timeline_get_special(struct context *context, CUstream handle, uint64_t id);
 
 static inline bool timeline_is_still(const struct timeline *timeline)
@@ -150,7 +150,7 @@ bool timeline_owes(struct timeline *timeline, uint64_t ticket);
 uint64_t timeline_poll(struct timeline *timeline);
 
 /* Makes `follower`, which the calling thread is using, wait for a ticket on the GPU. It may be of
- * another context. If it is a token, that needs a guard for its context. */
+ * another context. If it is a pseudo-handle, that needs a guard for its context. */
 bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct timeline *follower);
 
 /* Waits for a ticket; if it is owed, for the whole context. */

@@ -68,7 +68,7 @@ void code_unload(struct context *context, CUmodule module, uint64_t bytes)
         context_count_module(context, -(int64_t)bytes);
 }
 
-CUresult code_find(CUmodule module, const char *name, struct entry *out)
+CUresult code_find(CUmodule module, const char *name, struct loaded_kernel *out)
 {
     CUresult result = cu.ModuleGetFunction(&out->function, module, name);
     if (result != CUDA_SUCCESS)
@@ -145,7 +145,7 @@ static struct stack_expense stack_expense(berth_device *device, size_t wanted)
 }
 
 berth_status code_reserve_stack(berth_device *device, berth_device *other,
-                                const struct entry *entry)
+                                const struct loaded_kernel *entry)
 {
     size_t wanted = (size_t)entry->local_bytes;
     if (likely(wanted == 0) || has_stack(device_context(device), wanted))

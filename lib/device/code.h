@@ -4,7 +4,7 @@
 
 #include "device/device.h"
 
-struct entry {
+struct loaded_kernel {
     CUfunction function;
     int local_bytes; /* for each thread, its callees' included */
 };
@@ -25,11 +25,11 @@ void code_conclude(struct expense *expense, bool fits);
 void code_unload(struct context *context, CUmodule module, uint64_t bytes);
 
 /* The driver loads a kernel when it is found, so this needs the growth lock and a guard too. */
-CUresult code_find(CUmodule module, const char *name, struct entry *out);
+CUresult code_find(CUmodule module, const char *name, struct loaded_kernel *out);
 
 /* The driver would grow the stack by itself at the launch, whatever the quota. `other` is NULL, or
  * a second handle on the context whose quota must have room too. */
 berth_status code_reserve_stack(berth_device *device, berth_device *other,
-                                const struct entry *entry);
+                                const struct loaded_kernel *entry);
 
 #endif

@@ -76,7 +76,8 @@ static void destroy(berth_device *device)
 void device_drop(berth_device *device)
 {
     sweep(false); /* a graph that is gone may still have a reference */
-    while (device && atomic_fetch_sub(&device->references, 1) == 1 && !graph_spare_device(device)) {
+    while (device && atomic_fetch_sub(&device->references, 1) == 1 &&
+           !graph_revive_device(device)) {
         berth_device *parent = device->parent;
         destroy(device);
         device = parent;

@@ -15,10 +15,12 @@ struct capture;
 struct berth_stream {
     berth_device *device;
     CUstream handle;
-    /* Pinned, and its timeline held. NULL for the per-thread token, a stream per caller, and for
-     * one that was wrapped while it captured, and so could not be asked for its ID. */
+    /* From roster_pin(), with its timeline held. NULL for CU_STREAM_PER_THREAD, which is another
+     * stream for each caller, and for a stream that was wrapped while it captured, and so could not
+     * be asked for its ID. */
     struct cache *cache;
-    /* Each is also one of the device's. The default stream starts with none, and ends with it. */
+    /* Each is also a reference to the device. The default stream starts with none, and ends with
+     * the device. */
     atomic_uint references;
 };
 
@@ -128,7 +130,7 @@ berth_status device_spend(berth_device *device, struct expense *expense);
 berth_status device_begin_survey(berth_device *device, struct guard *guard, const char *doing);
 berth_status device_end_survey(berth_device *device, struct guard *guard, const char *doing);
 
-/* Says what an address is that starts no live block of the device's. */
+/* For an address that starts no live block of the device: the message says what it is instead. */
 COLD berth_status fail_no_block(berth_device *device, berth_ptr ptr, const char *verb);
 
 /* Notes that a live block is used in a capture: by the graph, and by the stream, which is NULL if

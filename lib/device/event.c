@@ -102,10 +102,10 @@ berth_status berth_event_record(berth_event *event, berth_stream *stream)
  * would invalidate a capture for trying. Needs a guard. */
 static CUresult check_wait(const berth_event *event, CUstream handle)
 {
-    uint64_t streams = NO_CAPTURE;
-    CUresult result = find_capture(handle, &streams);
-    bool can_join = streams == NO_CAPTURE && !native_is_legacy(handle);
-    return result != CUDA_SUCCESS || can_join || streams == atomic_load(&event->capture)
+    uint64_t capture = NO_CAPTURE;
+    CUresult result = find_capture(handle, &capture);
+    bool can_join = capture == NO_CAPTURE && !native_is_legacy(handle);
+    return result != CUDA_SUCCESS || can_join || capture == atomic_load(&event->capture)
                ? result
                : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }

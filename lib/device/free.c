@@ -113,7 +113,7 @@ static berth_status record_if_captured(berth_device *device, berth_ptr ptr,
                                        const berth_stream *stream, CUstream handle, bool *is_done)
 {
     *is_done = false;
-    if (likely(!native_is_token(handle) &&
+    if (likely(!native_is_pseudo_handle(handle) &&
                native_check_kept(device_context(device), handle) == CUDA_SUCCESS))
         return BERTH_OK;
     struct capture capture;

@@ -1,7 +1,5 @@
 #include "device/graph.h"
 
-#include "device/stream.h"
-
 struct keep {
     struct list link;
     struct timeline *graph;
@@ -44,7 +42,7 @@ static bool keep_device(struct timeline *graph, berth_device *device)
     return is_kept;
 }
 
-bool graph_spare_device(berth_device *device)
+bool graph_revive_device(berth_device *device)
 {
     struct timeline *graph = allocator_find_graph(&device->allocator);
     if (!graph)
@@ -89,7 +87,7 @@ static CUresult find(struct context *context, CUstream handle, CUcontext *owner,
     CUresult result = guard_enter(&guard, context);
     if (result != CUDA_SUCCESS)
         return result;
-    if (!native_is_token(handle))
+    if (!native_is_pseudo_handle(handle))
         result = cu.StreamGetCtx(handle, owner);
     if (result == CUDA_SUCCESS && *owner == context->handle && !native_is_legacy(handle))
         result = capture_find(context, handle, graph);
@@ -120,48 +118,4 @@ void graph_forget(struct capture *capture)
     if (capture->graph)
         timeline_release(capture->graph);
     *capture = (struct capture){0};
-}
-
-berth_status berth_stream_begin_capture(berth_stream *stream)
-{
-    struct timeline *timeline = NULL;
-    berth_status status = check_handle(stream);
-    if (status != BERTH_OK)
-        return status;
-    if (native_is_legacy(stream->handle))
-        return fail(BERTH_ERROR_UNSUPPORTED,
-                    "CUDA's legacy stream cannot capture; use a created stream");
-    struct allocator *allocator = &stream->device->allocator;
-    struct guard guard;
-    pthread_rwlock_wrlock(&allocator->context->draining);
-    status = allocator_enter(allocator, &guard, "beginning a capture");
-    if (status == BERTH_OK) {
-        status = driver_status(native_check(stream->handle), "beginning a capture");
-        if (status == BERTH_OK)
-            status = stream_timeline(stream, &timeline);
-        if (status == BERTH_OK) {
-            status = driver_status(timeline_begin_capture(timeline), "beginning a capture");
-            stream_drop_timeline(stream, timeline);
-        }
-        allocator_leave(allocator, &guard);
-    }
-    pthread_rwlock_unlock(&allocator->context->draining);
-    return status;
-}
-
-berth_status berth_stream_end_capture(berth_stream *stream, void **cu_graph)
-{
-    struct guard guard;
-    berth_status status = check_output(cu_graph, stream);
-    if (status == BERTH_OK)
-        status = driver_status(guard_enter(&guard, stream_context(stream)), "ending the capture");
-    if (status != BERTH_OK)
-        return status;
-    CUgraph graph = NULL;
-    CUresult result = cu.StreamEndCapture(stream->handle, &graph);
-    guard_leave(&guard);
-    *cu_graph = graph;
-    if (result == CUDA_ERROR_ILLEGAL_STATE)
-        return fail(BERTH_ERROR_INVALID_ARGUMENT, "the stream is not capturing");
-    return driver_status(result, "ending the capture");
 }

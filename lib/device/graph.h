@@ -21,9 +21,9 @@ bool graph_keep(struct timeline *graph, void *object, void (*release)(void *obje
 
 /* For a device whose last reference has gone. True if a graph may use a block that it has freed,
  * and so has a reference now. */
-bool graph_spare_device(berth_device *device);
+bool graph_revive_device(berth_device *device);
 
-/* Needs no lock to be held. True if it released anything. */
+/* No lock may be held. True if it released anything. */
 bool graph_sweep(void);
 
 #endif

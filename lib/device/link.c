@@ -117,7 +117,7 @@ static CUresult enable_and_test(const struct end *near, const struct end *far, s
     CUresult enabled = cu.CtxEnablePeerAccess(peer, 0);
     CUresult result = enabled == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : enabled;
     if (result == CUDA_SUCCESS)
-        result = allocator_admit(&far->device->allocator, gpu, true);
+        result = allocator_set_peer_access(&far->device->allocator, gpu, true);
 
     bool intact = false;
     *out = (struct verdict){BERTH_REASON_CANNOT_ENABLE, result};
@@ -130,7 +130,7 @@ static CUresult enable_and_test(const struct end *near, const struct end *far, s
         result = CUDA_SUCCESS;
     }
     if (!intact)
-        allocator_admit(&far->device->allocator, gpu, false);
+        allocator_set_peer_access(&far->device->allocator, gpu, false);
     /* Access that another library enabled is not ours to take away. */
     if (!intact && enabled == CUDA_SUCCESS)
         INSIST(cu.CtxDisablePeerAccess(peer));
@@ -202,6 +202,6 @@ berth_status link_verdict(berth_device *from, berth_device *to, struct verdict *
     if (status != BERTH_OK || out->reason != BERTH_REASON_VERIFIED)
         return status;
     /* The verdict may have come from another handle on that context. */
-    return driver_status(allocator_admit(&to->allocator, device_context(from)->gpu, true),
+    return driver_status(allocator_set_peer_access(&to->allocator, device_context(from)->gpu, true),
                          "giving a peer access to the pages");
 }

@@ -12,7 +12,7 @@ berth_status berth_driver_describe(berth_driver_info *out, size_t out_size)
     if (status != BERTH_OK)
         return status;
     berth_driver_info info = {.version = cu.version, .simulated = cu.simulated};
-    return export_struct(&info, sizeof info, out, out_size);
+    return struct_to_caller(&info, sizeof info, out, out_size);
 }
 
 berth_status berth_device_count(int *out)
@@ -28,7 +28,8 @@ berth_status berth_device_describe(int ordinal, berth_device_info *out, size_t o
 {
     struct gpu *gpu = NULL;
     berth_status status = gpu_get(ordinal, &gpu);
-    return status == BERTH_OK ? export_struct(&gpu->info, sizeof gpu->info, out, out_size) : status;
+    return status == BERTH_OK ? struct_to_caller(&gpu->info, sizeof gpu->info, out, out_size)
+                              : status;
 }
 
 static berth_status find_by_ordinal(uint64_t number, int *ordinal)

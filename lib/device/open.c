@@ -81,8 +81,8 @@ static bool needs_measuring(const struct account *account)
     return account->measures || group_binds(account->gpu);
 }
 
-/* The steps that follow the making of a lean or plain context. */
-static berth_status settle_in(berth_device *device, bool was_absent)
+/* The context has its final size by now, lean or not. */
+static berth_status measure_and_add_stream(berth_device *device, bool was_absent)
 {
     struct account *account = &device->allocator.account;
     uint64_t listed = 0;
@@ -99,7 +99,8 @@ static berth_status settle_in(berth_device *device, bool was_absent)
     return refusal.status ? fail_refused_context(&refusal) : status;
 }
 
-static berth_status furnish(berth_device *device, const berth_options *options, bool was_absent)
+static berth_status set_up_context(berth_device *device, const berth_options *options,
+                                   bool was_absent)
 {
     size_t stack = 0;
     if (options->lean) {
@@ -107,7 +108,7 @@ static berth_status furnish(berth_device *device, const berth_options *options, 
         if (result != CUDA_SUCCESS)
             return fail_driver(result, "making the context lean");
     }
-    berth_status status = settle_in(device, was_absent);
+    berth_status status = measure_and_add_stream(device, was_absent);
     /* Last, because it empties the file. */
     if (status == BERTH_OK)
         status = device_open_trace(device, options);
@@ -134,12 +135,12 @@ static berth_status assemble(berth_device *device, const berth_options *options,
     CUresult result = guard_enter(&guard, device_context(device));
     if (result != CUDA_SUCCESS)
         return fail_driver(result, "entering the context");
-    status = furnish(device, options, was_absent);
+    status = set_up_context(device, options, was_absent);
     guard_leave(&guard);
     if (status == BERTH_OK) {
         group_settle(account->gpu);
         device->allocator.shortages_heeded = allocator_count_shortages(&device->allocator);
-        stock_limit(&device->allocator.lots, account_limit(account) != UNLIMITED);
+        stock_set_limited(&device->allocator.lots, account_limit(account) != UNLIMITED);
     }
     return status;
 }
@@ -176,7 +177,7 @@ berth_status device_open_trace(berth_device *device, const berth_options *option
 }
 
 /* Under `berth run`, the run's group shows as a smaller card, and must not be charged twice. */
-static berth_options adapt(const berth_options *given)
+static berth_options effective_options(const berth_options *given)
 {
     berth_options defaults;
     options_init(&defaults);
@@ -192,8 +193,8 @@ static berth_options adapt(const berth_options *given)
 static berth_status open_device(struct gpu *gpu, const berth_options *given, CUcontext borrowed,
                                 berth_device **out)
 {
-    const berth_options adapted = adapt(given);
-    const berth_options *options = &adapted;
+    const berth_options effective = effective_options(given);
+    const berth_options *options = &effective;
     if (options->reserve.amount > 0)
         return fail(BERTH_ERROR_INVALID_ARGUMENT,
                     "reserve is an option of berth_device_partition()");

@@ -42,7 +42,8 @@ static berth_status check(const berth_options *options, uint64_t reserve, uint64
     return BERTH_OK;
 }
 
-static berth_status furnish(berth_device *partition, const berth_options *options, uint64_t reserve)
+static berth_status add_stream_and_reserve(berth_device *partition, const berth_options *options,
+                                           uint64_t reserve)
 {
     struct stream_expense stream = stream_expense(&partition->default_stream, CU_STREAM_DEFAULT);
     berth_status status = device_spend(partition->parent, &stream.expense);
@@ -85,7 +86,7 @@ berth_status berth_device_partition(berth_device *parent, const berth_options *o
     partition->parent = parent;
     partition->peer = options->peer == PEER_AUTO ? parent->peer : options->peer;
     partition->copy_threads = options->copy_threads ? options->copy_threads : parent->copy_threads;
-    partition->wait = options->names_wait ? options->wait : parent->wait;
+    partition->wait = options->is_wait_set ? options->wait : parent->wait;
     partition->folder = options->group_dir.path[0] ? options->group_dir : parent->folder;
 
     pthread_mutex_lock(&context->gpu->growth);
@@ -95,7 +96,7 @@ berth_status berth_device_partition(berth_device *parent, const berth_options *o
     pthread_mutex_unlock(&context->gpu->growth);
 
     registry_add(partition);
-    status = furnish(partition, options, reserve);
+    status = add_stream_and_reserve(partition, options, reserve);
     if (status == BERTH_OK)
         *out = partition;
     else

@@ -121,5 +121,5 @@ void failure_restore(const struct failure *failure)
 
 berth_status berth_last_refusal(berth_refusal *out, size_t out_size)
 {
-    return export_struct(&last_refusal, sizeof last_refusal, out, out_size);
+    return struct_to_caller(&last_refusal, sizeof last_refusal, out, out_size);
 }

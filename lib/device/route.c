@@ -91,5 +91,5 @@ berth_status berth_device_describe_route(berth_device *from, berth_device *to,
     if (status != BERTH_OK)
         return status;
     berth_route_info info = route_explain(from, to, verdict);
-    return export_struct(&info, sizeof info, out, out_size);
+    return struct_to_caller(&info, sizeof info, out, out_size);
 }

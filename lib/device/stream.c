@@ -159,8 +159,8 @@ berth_status berth_stream_locate(void *cu_stream, int *ordinal, void **cu_contex
     if (status != BERTH_OK)
         return status;
     CUcontext context = NULL;
-    CUresult result = native_is_token(cu_stream) ? cu.CtxGetCurrent(&context)
-                                                 : cu.StreamGetCtx(cu_stream, &context);
+    CUresult result = native_is_pseudo_handle(cu_stream) ? cu.CtxGetCurrent(&context)
+                                                         : cu.StreamGetCtx(cu_stream, &context);
     if (result != CUDA_SUCCESS)
         return fail_driver(result, "locating the stream");
     if (!context)

@@ -24,7 +24,7 @@ berth_status stream_resolve(berth_device *device, berth_stream **stream);
 
 berth_status stream_find_timeline(const berth_stream *stream, struct timeline **out);
 
-/* Its timeline, until it is dropped. That of the per-thread token is the calling thread's. */
+/* Its timeline, until it is dropped. That of CU_STREAM_PER_THREAD is the calling thread's. */
 static inline berth_status stream_timeline(const berth_stream *stream, struct timeline **out)
 {
     if (unlikely(!stream->cache))

@@ -1,12 +1,12 @@
-/* Some things wait for what tells berth nothing: for a graph to go, or an export's importers. A
- * sweep releases those whose wait is over. */
+/* Nothing calls berth when an export's last importer leaves, and the callback for a graph's end may
+ * not call the driver. So slow paths *sweep*: they release what was kept for either. */
 #ifndef DEVICE_SWEEP_H
 #define DEVICE_SWEEP_H
 
 #include "base/compiler.h"
 
-/* Needs no lock to be held. Exports cost system calls to ask about, so unless it `is_thorough`, it
- * does that only now and then. True if it released anything. */
+/* No lock may be held. Exports cost system calls to ask about, so unless it `is_thorough`, it does
+ * that only now and then. True if it released anything. */
 bool sweep(bool is_thorough);
 
 /* How the layer that makes exports sweeps them. */

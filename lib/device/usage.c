@@ -28,7 +28,7 @@ berth_status device_begin_survey(berth_device *device, struct guard *guard, cons
 
 berth_status device_end_survey(berth_device *device, struct guard *guard, const char *doing)
 {
-    berth_status status = allocator_report(&device->allocator, doing);
+    berth_status status = allocator_report_trouble(&device->allocator, doing);
     allocator_leave(&device->allocator, guard);
     return status;
 }
@@ -43,7 +43,7 @@ berth_status berth_device_usage(berth_device *device, berth_usage *out, size_t o
         return status;
     berth_usage usage = allocator_usage(&device->allocator);
     status = device_end_survey(device, &guard, "reading the usage");
-    return status == BERTH_OK ? export_struct(&usage, sizeof usage, out, out_size) : status;
+    return status == BERTH_OK ? struct_to_caller(&usage, sizeof usage, out, out_size) : status;
 }
 
 berth_status berth_device_counters(berth_device *device, berth_counters *out, size_t out_size)
@@ -63,7 +63,7 @@ berth_status berth_device_counters(berth_device *device, berth_counters *out, si
         .held = allocator->account.held,
     };
     pthread_mutex_unlock(&allocator->account.gpu->growth);
-    return export_struct(&counters, sizeof counters, out, out_size);
+    return struct_to_caller(&counters, sizeof counters, out, out_size);
 }
 
 berth_status berth_device_trim(berth_device *device, size_t keep)

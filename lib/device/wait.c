@@ -4,7 +4,8 @@
 #include "device/sweep.h"
 #include "quota/burial.h"
 
-/* Another process can only be asked for its idle memory. This one's handles need not be. */
+/* Another process can only be asked for its idle memory, but this one's handles can be made to give
+ * theirs up at once. */
 static bool drain_handles(const struct gpu *gpu)
 {
     bool has_released = false;

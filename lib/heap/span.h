@@ -1,4 +1,4 @@
-/* A span is a range of addresses, cut into equal granules and described by one tag for each.
+/* A span is a range of addresses, cut into equal granules that have one boundary *tag* each.
  *
  * Every granule lies in a block (taken) or in a hole (free), and no two holes touch. Only the tags
  * at their ends mean anything:

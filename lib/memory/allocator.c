@@ -20,7 +20,7 @@ void allocator_init(struct allocator *allocator, struct gpu *gpu, struct allocat
     allocator->max_cache = size_resolve(options->max_cache, gpu->info.total_memory);
     account_init(&allocator->account, gpu, parent ? &parent->account : NULL, options);
     store_init(&allocator->store, &allocator->account,
-               parent && !options->names_backing ? parent->store.is_paged : options->paged);
+               parent && !options->is_backing_set ? parent->store.is_paged : options->paged);
     roster_init(&allocator->roster);
     stock_init(&allocator->lots, &allocator->account,
                account_limit(&allocator->account) != UNLIMITED);
@@ -145,12 +145,12 @@ bool allocator_heed_groups(struct allocator *root)
     return has_released;
 }
 
-void allocator_note(struct allocator *allocator, CUresult result)
+void allocator_note_trouble(struct allocator *allocator, CUresult result)
 {
     driver_keep_first(&family_root(allocator)->trouble, result);
 }
 
-berth_status allocator_report(struct allocator *allocator, const char *doing)
+berth_status allocator_report_trouble(struct allocator *allocator, const char *doing)
 {
     berth_status status = driver_status(family_root(allocator)->trouble, doing);
     return status == BERTH_OK ? group_report(allocator->account.gpu) : status;
@@ -181,7 +181,7 @@ berth_status allocator_trim(struct allocator *allocator, uint64_t keep)
         reclaim_settle(allocator);
         reclaim_down_to(allocator, keep);
     }
-    status = allocator_report(allocator, "trimming the cache");
+    status = allocator_report_trouble(allocator, "trimming the cache");
     allocator_leave(allocator, &guard);
     return status == BERTH_OK ? pinned_trim(allocator->pinned, allocator->context, keep) : status;
 }
@@ -204,7 +204,7 @@ static berth_status change_quota(struct allocator *allocator, uint64_t bytes)
         account->quota = previous; /* another thread has put the idle memory to use */
         needed = account->overhead + account->held;
     }
-    berth_status trouble = allocator_report(allocator, "changing the quota");
+    berth_status trouble = allocator_report_trouble(allocator, "changing the quota");
     if (trouble != BERTH_OK)
         return trouble;
     return fail(BERTH_ERROR_QUOTA_EXCEEDED,
@@ -221,35 +221,11 @@ berth_status allocator_set_quota(struct allocator *allocator, uint64_t bytes)
         return status;
     status = change_quota(allocator, bytes);
     FOR_EACH_MEMBER (member, allocator) {
-        stock_limit(&member->lots, account_limit(&member->account) != UNLIMITED);
+        stock_set_limited(&member->lots, account_limit(&member->account) != UNLIMITED);
         policy_update(member, 0);
     }
     allocator_leave(allocator, &guard);
     return status;
-}
-
-berth_status allocator_check(struct allocator *allocator)
-{
-    const char *problem = NULL;
-    pthread_mutex_lock(&allocator->account.gpu->growth);
-    uint64_t held = stock_level(&allocator->lots).held;
-    LIST_FOR_EACH (allocator, partition, &allocator->partitions)
-        held += larger(partition->account.held, partition->account.reserve);
-    FOR_EACH_CACHE (cache, &allocator->roster) {
-        cache_lock_merged(cache);
-        if (!problem)
-            problem = cache_check(cache, &held);
-        LIST_FOR_EACH (segment, segment, &cache->segments)
-            if (!segment_is_arena(segment) &&
-                table_find(&allocator->store.table, segment->span.base) != segment)
-                problem = "the address table has lost a segment";
-        lock_release(&cache->lock);
-    }
-    if (!problem && held != allocator->account.held)
-        problem = "the account disagrees with the segments";
-    pthread_mutex_unlock(&allocator->account.gpu->growth);
-    return problem ? fail(BERTH_ERROR_SYSTEM, "the allocator's records are corrupt: %s", problem)
-                   : BERTH_OK;
 }
 
 struct timeline *allocator_find_graph(struct allocator *allocator)

@@ -44,8 +44,8 @@ static ALWAYS_INLINE bool allocator_is_contested(struct allocator *allocator)
 }
 
 struct request {
-    struct cache *cache; /* pinned */
-    bool native;
+    struct cache *cache; /* from roster_pin() */
+    bool native;         /* its stream is a raw handle, which is valid only while the block lives */
     size_t least;
     size_t bytes; /* the most that is wanted; afterwards, what was granted */
     berth_ptr address;
@@ -53,8 +53,8 @@ struct request {
     berth_refusal refusal; /* of one that has not, as a pressure callback may yet avert it */
 };
 
-/* The memory is zeroed. The caller sets `context` before the first request. A partition's needs the
- * growth lock. */
+/* `allocator` is zeroed memory, and the caller sets its `context` before the first request. With a
+ * parent, this needs the growth lock. */
 void allocator_init(struct allocator *allocator, struct gpu *gpu, struct allocator *parent,
                     const berth_options *options);
 
@@ -72,12 +72,12 @@ struct leaks allocator_destroy(struct allocator *allocator);
 berth_status allocator_enter(struct allocator *allocator, struct guard *guard, const char *doing);
 void allocator_leave(struct allocator *allocator, struct guard *guard);
 
-/* These six go between those two. */
+/* These five go between those two. */
 
-/* Reclaim goes on past a step that failed. But a refusal would then be untrue, so whoever is left
- * without memory reports `trouble` in its place. */
-void allocator_note(struct allocator *allocator, CUresult result);
-berth_status allocator_report(struct allocator *allocator, const char *doing);
+/* Reclaim goes on past a driver call that failed, and notes it as `trouble`. A refusal would then
+ * be untrue, so whoever is left without memory reports that failure in its place. */
+void allocator_note_trouble(struct allocator *allocator, CUresult result);
+berth_status allocator_report_trouble(struct allocator *allocator, const char *doing);
 
 berth_usage allocator_usage(struct allocator *allocator);
 
@@ -89,11 +89,14 @@ berth_status allocator_refuse(struct allocator *allocator, berth_status status, 
  * It needs only the growth lock. */
 bool allocator_blame_group(struct allocator *allocator, uint64_t bytes, berth_refusal *refusal);
 
+/* The rest take their own locks, unless they say otherwise. */
+
 /* Serves a request that was no hit, or says why not. */
 void allocator_miss(struct allocator *allocator, struct request *request);
 
 /* Lets another GPU's work touch the pages of a paged allocator, now and later; or stops that. */
-CUresult allocator_admit(struct allocator *allocator, const struct gpu *peer, bool admits);
+CUresult allocator_set_peer_access(struct allocator *allocator, const struct gpu *peer,
+                                   bool allows);
 
 /* Changes when a group, or a `berth run` around the process, has been short. Needs the growth lock.
  */

@@ -1,5 +1,6 @@
 /* A cache holds the segments of one stream. Its holes may still be in use by work queued on that
- * stream, and on no other; so that stream reuses them at once, and any other only behind the fence.
+ * stream, and on no other; so that stream reuses them at once, and any other only behind the
+ * *fence*, a ticket for that work.
  *
  * A segment has one owner. It moves whole once it is idle. Before that, a hole in it can be lent:
  * the block stays in this cache, and carries a use by the borrowing stream.
@@ -97,8 +98,8 @@ void cache_remove_segment(struct segment *segment);
 /* A ticket that covers all holes, marked if the stream can be touched. */
 uint64_t cache_fence(struct cache *cache);
 
-/* Whether its stream is out of use. A native one that may still be in use has no fence: only a
- * release or pressure makes one. */
+/* Whether its stream is out of use. Nobody holds a native stream, so that counts only once it has
+ * ended or has a fence, which only a release or pressure makes. */
 bool cache_was_let_go(struct cache *cache);
 
 /* Whether no work can touch its holes any more. */
@@ -108,9 +109,6 @@ bool cache_is_capturing(struct cache *cache);
 
 /* Bytes in blocks that are handed out. */
 uint64_t cache_in_use(const struct cache *cache);
-
-/* NULL, or what is wrong with it. Adds its segments' bytes to `held`. */
-const char *cache_check(struct cache *cache, uint64_t *held);
 
 /* Cuts a block from a hole that fits it. The heap has headroom. */
 berth_ptr cache_take(struct cache *cache, enum pool pool, uint32_t hole, uint64_t bytes,

@@ -1,5 +1,5 @@
-/* Taking GPU memory other than for a segment: for a stream, a module, the stack or a lot.
- * It is charged first, if need be in place of idle memory. */
+/* Taking GPU memory other than for a segment: for a stream, a module, the stack, a lot or a
+ * partition's reserve. It is charged first, if need be in place of idle memory. */
 #ifndef MEMORY_EXPENSE_H
 #define MEMORY_EXPENSE_H
 

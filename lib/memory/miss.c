@@ -76,8 +76,9 @@ static bool grow_for_a_loan(struct allocator *allocator, struct request *request
     return false;
 }
 
-/* Unmapping a busy stream's pages would make the host wait, where a loan makes only the stream. And
- * within a reserve, what is there is sure, while a new segment could be lost to another process. */
+/* Makes do with what is held already, or can be exchanged for it. Unmapping a busy stream's pages
+ * would make the host wait, where a loan makes only the stream. And within a reserve, what is there
+ * is sure, while a new segment could be lost to another process. */
 static bool squeeze(struct allocator *allocator, struct request *request, enum loan loan)
 {
     bool is_reserved = allocator->account.reserve && request->bytes > SMALL_MOST;

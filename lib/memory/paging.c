@@ -42,7 +42,7 @@ static bool map_piece(struct allocator *allocator, struct request *request, stru
         arena_fill(cache, arena, piece);
     lock_release(&cache->lock);
     if (!has_room) {
-        allocator_note(allocator, segment_unmap(&allocator->store, arena, piece.start));
+        allocator_note_trouble(allocator, segment_unmap(&allocator->store, arena, piece.start));
         request->status = fail_host_memory();
     }
     return has_room;
@@ -126,7 +126,7 @@ bool paging_await_holes(struct allocator *allocator, struct cache *cache)
     uint64_t fence = cache_fence(cache);
     struct timeline *timeline = timeline_retain(cache->timeline);
     lock_release(&cache->lock);
-    allocator_note(allocator, timeline_wait(timeline, fence));
+    allocator_note_trouble(allocator, timeline_wait(timeline, fence));
     bool is_over = timeline_has_reached(timeline, fence);
     timeline_release(timeline);
     lock_acquire(&cache->lock);
@@ -176,7 +176,7 @@ static bool release_batch(struct allocator *allocator, struct segment *arena, ui
             lock_release(&cache->lock);
             CUresult result = segment_unmap(&allocator->store, arena, pieces[i].start);
             lock_acquire(&cache->lock);
-            allocator_note(allocator, result);
+            allocator_note_trouble(allocator, result);
             goes_well = result == CUDA_SUCCESS;
         }
         if (goes_well)

@@ -1,6 +1,6 @@
-/* How much to take from the driver at once, and how big a hole may be split: generous while there
- * is room, and strict as the limit nears. These are preferences; before a refusal, any hole will
- * do. */
+/* How much to take from the driver at once, and how big a hole may be split: generous at first, and
+ * strict once much is held (policy_update()). These are preferences; before a refusal, any hole
+ * will do. */
 #ifndef MEMORY_POLICY_H
 #define MEMORY_POLICY_H
 

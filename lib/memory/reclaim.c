@@ -24,7 +24,7 @@ void reclaim_settle(struct allocator *allocator)
 {
     FOR_EACH_MEMBER (member, family_root(allocator))
         FOR_EACH_CACHE (cache, &member->roster)
-            allocator_note(allocator, pending_settle(cache));
+            allocator_note_trouble(allocator, pending_settle(cache));
     group_look(allocator->account.gpu, true);
 }
 
@@ -71,7 +71,7 @@ static void release_and_unlock(struct allocator *allocator, struct cache *cache,
 
     LIST_FOR_EACH (segment, segment, &leaving) {
         CUresult result = is_safe ? segment_destroy(&allocator->store, segment) : CUDA_SUCCESS;
-        allocator_note(allocator, result);
+        allocator_note_trouble(allocator, result);
         if (!is_safe || result != CUDA_SUCCESS)
             readmit(allocator, cache, segment);
     }
@@ -80,7 +80,7 @@ static void release_and_unlock(struct allocator *allocator, struct cache *cache,
 
 static void release_own(struct allocator *allocator, uint64_t bytes)
 {
-    allocator_note(allocator, stock_shrink(&allocator->lots, &bytes));
+    allocator_note_trouble(allocator, stock_shrink(&allocator->lots, &bytes));
     FOR_EACH_CACHE (cache, &allocator->roster) {
         if (bytes == 0)
             break;
@@ -160,7 +160,7 @@ void reclaim_retired(struct allocator *allocator, uint64_t bytes)
 
 void reclaim_orphans(struct allocator *allocator)
 {
-    allocator_note(allocator, stock_purge(&allocator->lots));
+    allocator_note_trouble(allocator, stock_purge(&allocator->lots));
     FOR_EACH_CACHE (cache, &allocator->roster) {
         uint64_t everything = UNLIMITED;
         lock_acquire(&cache->lock);

@@ -52,7 +52,7 @@ berth_status allocator_refuse(struct allocator *allocator, berth_status status, 
                               berth_refusal *refusal)
 {
     berth_usage usage = allocator_usage(allocator);
-    berth_status trouble = allocator_report(allocator, "reclaiming memory");
+    berth_status trouble = allocator_report_trouble(allocator, "reclaiming memory");
     if (trouble != BERTH_OK)
         return trouble;
     *refusal = (berth_refusal){

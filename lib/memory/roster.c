@@ -127,7 +127,7 @@ berth_status roster_pin_native(struct roster *roster, struct context *context, C
     berth_status status = native_identify(context, handle, &id);
     if (status != BERTH_OK)
         return status;
-    cache = roster_lock_hinted(roster, id); /* a token, when another context is current */
+    cache = roster_lock_hinted(roster, id); /* a pseudo-handle, when another context is current */
     if (cache)
         return pin_and_unlock(cache, out);
     status = timeline_get(context, handle, id, &timeline);

@@ -22,7 +22,8 @@ void roster_init(struct roster *roster);
 /* The caches have no segments. */
 void roster_destroy(struct roster *roster);
 
-/* Pins the cache of a stream, which gets one if it has none. */
+/* Pins the cache of a stream, which gets one if it has none. A *pinned* cache is not recycled for
+ * another stream; that has nothing to do with pinned host memory. */
 berth_status roster_pin(struct roster *roster, struct timeline *timeline, struct cache **out);
 berth_status roster_pin_native(struct roster *roster, struct context *context, CUstream handle,
                                struct cache **out);

@@ -115,7 +115,7 @@ static berth_status allocate(struct store *store, struct segment *segment)
     return charge(store, segment, (struct stretch){base, base + bytes});
 }
 
-static berth_status reserve(struct store *store, struct segment *segment)
+static berth_status reserve_addresses(struct store *store, struct segment *segment)
 {
     CUdeviceptr base = 0;
     uint64_t bytes = span_bytes(&segment->span);
@@ -142,7 +142,8 @@ berth_status segment_create(struct store *store, enum pool pool, uint64_t bytes,
     list_remove(&segment->link);
     segment->pool = pool;
 
-    berth_status status = store->is_paged ? reserve(store, segment) : allocate(store, segment);
+    berth_status status =
+        store->is_paged ? reserve_addresses(store, segment) : allocate(store, segment);
     if (status == BERTH_OK && (segment->held || segment_is_arena(segment)))
         *out = segment;
     else if (!segment->span.base || segment_destroy(store, segment) != CUDA_SUCCESS)

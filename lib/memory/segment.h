@@ -33,6 +33,7 @@ struct segment {
     uint8_t *pages; /* NULL under the segments backing */
 };
 
+/* Makes an allocator's segments, charges them to its account, and finds them by address. */
 struct store {
     struct table table;
     struct account *account;

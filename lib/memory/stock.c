@@ -16,7 +16,7 @@ void stock_init(struct stock *stock, struct account *account, bool is_limited)
     list_init(&stock->taken);
 }
 
-void stock_limit(struct stock *stock, bool is_limited)
+void stock_set_limited(struct stock *stock, bool is_limited)
 {
     lock_acquire(&stock->lock);
     stock->is_limited = is_limited;

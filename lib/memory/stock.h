@@ -33,7 +33,7 @@ struct stock_level {
 };
 
 void stock_init(struct stock *stock, struct account *account, bool is_limited);
-void stock_limit(struct stock *stock, bool is_limited);
+void stock_set_limited(struct stock *stock, bool is_limited);
 struct stock_level stock_level(struct stock *stock);
 
 /* An idle lot of about this size, or NULL. It is one whose work is over, unless `in_need`, or so

@@ -26,7 +26,7 @@ static struct fit search_all_pools(const struct cache *cache, uint64_t bytes)
     return (struct fit){0};
 }
 
-static bool reserve(struct request *request, struct cache *cache, enum pool pool)
+static bool make_headroom(struct request *request, struct cache *cache, enum pool pool)
 {
     if (!heap_reserve(&cache->heaps[pool]))
         request->status = fail_host_memory();
@@ -36,7 +36,7 @@ static bool reserve(struct request *request, struct cache *cache, enum pool pool
 static void take_own(struct request *request, struct fit fit)
 {
     struct cache *cache = request->cache;
-    if (reserve(request, cache, fit.pool))
+    if (make_headroom(request, cache, fit.pool))
         request->address = cache_take(cache, fit.pool, fit.hole, request->bytes, request->native);
 }
 
@@ -92,7 +92,7 @@ static void install(struct allocator *allocator, struct request *request, struct
 {
     struct cache *cache = request->cache;
     lock_acquire(&cache->lock);
-    bool installed = reserve(request, cache, segment->pool);
+    bool installed = make_headroom(request, cache, segment->pool);
     if (installed) {
         cache_add_segment(cache, segment);
         request->address = cache_take(cache, segment->pool, segment->span.tags[0], request->bytes,
@@ -191,7 +191,7 @@ bool supply_from_idle(struct allocator *allocator, struct request *request)
 
 static void lend(struct request *request, struct cache *lender, struct fit fit)
 {
-    if (!reserve(request, lender, fit.pool))
+    if (!make_headroom(request, lender, fit.pool))
         return;
     struct hole hole = lender->heaps[fit.pool].holes[fit.hole];
     berth_ptr address = cache_take(lender, fit.pool, fit.hole, request->bytes, false);
@@ -215,7 +215,7 @@ static void await_fence(struct allocator *allocator, struct cache *cache,
         return;
     struct timeline *timeline = timeline_retain(cache->timeline);
     lock_release(&cache->lock);
-    allocator_note(allocator, timeline_wait(timeline, fence));
+    allocator_note_trouble(allocator, timeline_wait(timeline, fence));
     timeline_release(timeline);
     cache_lock_merged(cache);
 }

@@ -62,7 +62,7 @@ uint64_t survey_unused_by_all(struct allocator *allocator)
 {
     size_t unused = 0;
     size_t total = 0;
-    allocator_note(allocator, cu.MemGetInfo(&unused, &total));
+    allocator_note_trouble(allocator, cu.MemGetInfo(&unused, &total));
     return unused;
 }
 

@@ -10,7 +10,7 @@ struct survey {
     uint64_t idle;       /* in segments and pieces with no blocks, and in lots */
     uint64_t soon_idle;  /* in those whose blocks are all pending */
     uint64_t widest_gap; /* the longest run of holes and pending blocks */
-    uint64_t least;      /* that it would hold with no idle memory but its partitions' reserves */
+    uint64_t least;      /* what it would hold with no idle memory but its partitions' reserves */
 };
 
 /* `in_use` and `least` count its partitions too, and `least` takes pending blocks for idle if

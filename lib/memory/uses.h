@@ -1,8 +1,9 @@
-/* Recorded uses. A block that other streams use stays pending after its free, until each of them
- * has passed that moment.
+/* A *use* records that a stream other than a block's own works on it. Such a block stays *pending*
+ * after its free, until each of those streams has passed that moment; or *parked*, if a graph uses
+ * it, until the graph is gone.
  *
- * Such a block is usually freed by one thread while another allocates from its cache. So whatever
- * calls the driver, or reads what the other thread wrote, happens outside the cache's lock. */
+ * It is usually freed by one thread while another allocates from its cache. So whatever calls the
+ * driver, or reads what the other thread wrote, happens outside the cache's lock. */
 #ifndef MEMORY_USES_H
 #define MEMORY_USES_H
 

@@ -66,7 +66,7 @@ void account_measure(struct account *account)
         bool is_measured = overhead_measure(gpu);
         if (account->measures) {
             account->estimated = !is_measured;
-            account->overhead = gpu->beside + gpu->held - account->taken;
+            account->overhead = gpu->other_bytes + gpu->held - account->taken;
         }
     }
     update_peaks(account);

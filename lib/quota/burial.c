@@ -36,7 +36,7 @@ static bool is_gone(const struct ledger_slot *slot, const struct gpu *gpu, uint6
 {
     enum nvml_listing listing = look_for(slot, gpu);
     uint64_t grace = listing == NVML_LISTED ? LONGEST_GRACE : BLIND_GRACE;
-    return listing == NVML_ABSENT || now - slot->mourned >= grace / MILLISECOND;
+    return listing == NVML_ABSENT || now - slot->found_dead >= grace / MILLISECOND;
 }
 
 uint64_t bury_the_dead(struct ledger *ledger, const struct folder *folder, const struct gpu *gpu)
@@ -47,8 +47,8 @@ uint64_t bury_the_dead(struct ledger *ledger, const struct folder *folder, const
         struct ledger_slot *slot = &ledger->slots[i];
         if (!slot->tag || slot->tag == gpu->tag || ledger_is_alive(ledger, i))
             continue;
-        if (!slot->mourned || slot->mourned > now) /* the clock may have been set back */
-            slot->mourned = now;
+        if (!slot->found_dead || slot->found_dead > now) /* the clock may have been set back */
+            slot->found_dead = now;
         /* What it exported outlives it, for as long as others hold that. */
         if (is_gone(slot, gpu, now))
             slot->charged = smaller(slot->charged, leases_sweep(folder, slot->tag));

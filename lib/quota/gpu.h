@@ -1,12 +1,18 @@
 /* What this process knows of each GPU, shared by all handles on it.
  *
- * THE LOCK ORDER of the whole library is: the shared arrays; a handle's pinned loans, the testing
- * of links, or a context's draining; the registry of devices, a pinned stock's growth lock, or one
- * GPU's; a roster's lock, one cache's collecting lock, or a stock's; one cache's lock, or one
- * history's; a context's timelines lock; one timeline's lock. Nothing is taken under any other
- * lock, such as that of a device's tags. None is held while the user's code runs. A file's lock is
- * taken last. Only those of the first three ranks and a collecting lock are held while waiting for
- * the GPU, and a history's after an event has failed. */
+ * THE LOCK ORDER of the whole library, from the first taken to the last:
+ *
+ *   1. shares_lock
+ *   2. pinned.loans, testing (device/link.c), context.draining
+ *   3. registry_lock, pinned.growth, gpu.growth ("the growth lock")
+ *   4. roster.lock, cache.collecting, stock.lock
+ *   5. cache.lock, history.lock
+ *   6. context.timelines_lock
+ *   7. timeline.lock
+ *
+ * A file's lock is taken last. Nothing is taken under any other lock, such as berth_device.tagging.
+ * None is held while the user's code runs. Only ranks 1 to 3 and cache.collecting are held while
+ * waiting for the GPU, and history.lock after an event has failed. */
 #ifndef QUOTA_GPU_H
 #define QUOTA_GPU_H
 
@@ -28,8 +34,8 @@ struct gpu {
     uint64_t resident_threads;
     uint64_t tag; /* random, and never 0: how files name this process on this GPU */
 
-    /* Held over every call that takes or returns this GPU's memory, so that NVML's figure and ours
-     * describe the same moment. Guards the rest. */
+    /* The growth lock. Held over every call that takes or returns this GPU's memory, so that NVML's
+     * figure and ours describe the same moment. Guards the rest. */
     pthread_mutex_t growth;
     struct list contexts;
     struct nvml_device *nvml;
@@ -39,8 +45,8 @@ struct gpu {
     uint64_t estimated; /* the cautious size of the contexts and streams that berth holds */
     unsigned primary_holds;
     struct list memberships;
-    uint64_t claimed; /* of its groups, for calls that are made without this lock */
-    uint64_t beside;  /* what else the process had when it was last measured */
+    uint64_t claimed;     /* charged ahead by `berth run`, for calls made without this lock */
+    uint64_t other_bytes; /* what the process had besides `held`, when last measured */
 };
 
 /* Starts CUDA and describes the GPU, if that was not done. The result lasts for good. */

@@ -30,10 +30,10 @@ struct membership {
 
 static uint64_t process_bytes(const struct gpu *gpu)
 {
-    return gpu->beside + gpu->held + gpu->claimed;
+    return gpu->other_bytes + gpu->held + gpu->claimed;
 }
 
-static void take_stock(struct membership *membership, bool is_thorough)
+static void look_at_others(struct membership *membership, bool is_thorough)
 {
     struct ledger *ledger = &membership->ledger;
     if (is_thorough || clock_now() - membership->last_burial > BURIAL_INTERVAL) {
@@ -54,7 +54,7 @@ static bool begin(struct membership *membership, bool is_thorough)
         return false;
     if (membership->slot < ledger->header.slots &&
         ledger->slots[membership->slot].tag == membership->gpu->tag) {
-        take_stock(membership, is_thorough);
+        look_at_others(membership, is_thorough);
         return true;
     }
     ledger->error = LEDGER_IS_TRUNCATED;
@@ -136,7 +136,7 @@ static berth_status enrol(struct membership *membership, const char *name, uint6
     gpu_find_in_nvml(gpu);
     if (!ledger_open(ledger, true, gpu->info.uuid))
         return ledger_fail(ledger);
-    take_stock(membership, true);
+    look_at_others(membership, true);
     berth_status status = agree_on_quota(ledger, name, quota);
     if (status == BERTH_OK)
         status = take_slot(membership, name);

@@ -1,5 +1,5 @@
 /* This process's part in groups. Once any handle has joined one, all of the process's memory on
- * that GPU counts against it: its handles', and `gpu->beside`.
+ * that GPU counts against it: its handles', and `gpu->other_bytes`.
  *
  * The ledger is charged before the driver is called, and credited only by group_settle(). So room
  * that a request makes for itself cannot be lost to another process. These need the growth lock. */
@@ -39,7 +39,7 @@ static inline bool group_claim(struct gpu *gpu, uint64_t bytes)
  * had room for the process is charged nothing. */
 void group_settle(struct gpu *gpu);
 
-/* Asks the others for their idle memory. This adds 1 to the count below. */
+/* Asks the other members for their idle memory. This adds 1 to group_shortages(). */
 void group_plead(struct gpu *gpu);
 
 /* The rest go by the last look or claim. */

@@ -28,7 +28,7 @@ struct ledger_header {
 struct ledger_slot {
     uint64_t tag; /* 0: the slot is free */
     uint64_t charged;
-    uint64_t mourned; /* when it was first found dead, in milliseconds since 1970; or 0 */
+    uint64_t found_dead; /* when it was first found dead, in milliseconds since 1970; or 0 */
     uint64_t pid_namespace;
     uint32_t pid;
     uint32_t flags;

@@ -13,7 +13,7 @@ uint64_t overhead_of_stack(const struct gpu *gpu, uint64_t bytes)
 }
 
 /* All of a context but its stack reserve grows with the GPU's width. Fitted to Hopper: 254 MiB at
- * 132. */
+ * 132 multiprocessors. */
 static uint64_t context_bytes(const struct gpu *gpu, uint64_t stack)
 {
     return 56 * MIB + 3 * MIB / 2 * gpu->multiprocessors + overhead_of_stack(gpu, stack);
@@ -72,7 +72,7 @@ bool overhead_measure(struct gpu *gpu)
     uint64_t listed = 0;
     enum nvml_listing listing = gpu->identified ? nvml_read(gpu->nvml, &listed) : NVML_UNREADABLE;
     if (listing == NVML_LISTED) {
-        gpu->beside = excess(listed + gpu->managed, gpu->held);
+        gpu->other_bytes = excess(listed + gpu->managed, gpu->held);
         return true;
     }
     uint64_t estimate = gpu->estimated;
@@ -80,6 +80,6 @@ bool overhead_measure(struct gpu *gpu)
         estimate += overhead_estimate_context(gpu, DEFAULT_STACK_BYTES, 0);
     /* A failed reading must not forget what other libraries were seen to hold. */
     bool has_lapsed = gpu->identified && listing == NVML_UNREADABLE;
-    gpu->beside = has_lapsed ? larger(estimate, gpu->beside) : estimate;
+    gpu->other_bytes = has_lapsed ? larger(estimate, gpu->other_bytes) : estimate;
     return false;
 }

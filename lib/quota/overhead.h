@@ -29,7 +29,7 @@ uint64_t overhead_estimate_context(const struct gpu *gpu, uint64_t stack, unsign
 bool overhead_watch(struct gpu *gpu);
 bool overhead_identify(struct gpu *gpu, bool was_absent, uint64_t quota, uint64_t *listed);
 
-/* Brings `gpu->beside` up to date. True if it was measured, false if estimated. */
+/* Brings `gpu->other_bytes` up to date. True if it was measured, false if estimated. */
 bool overhead_measure(struct gpu *gpu);
 
 #endif

@@ -36,7 +36,7 @@ static berth_status prepare_folder(struct folder *folder)
     return status;
 }
 
-static berth_status furnish(struct share *share, berth_array *array)
+static berth_status make_lease_and_handles(struct share *share, berth_array *array)
 {
     static uint64_t exports;
     berth_device *device = array->storage.device;
@@ -68,7 +68,7 @@ static berth_status furnish(struct share *share, berth_array *array)
 static berth_status begin_sharing(berth_array *array)
 {
     struct share *share = share_new();
-    berth_status status = share ? furnish(share, array) : fail_host_memory();
+    berth_status status = share ? make_lease_and_handles(share, array) : fail_host_memory();
     if (status == BERTH_OK)
         share_enlist(share, array);
     else

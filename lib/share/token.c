@@ -99,5 +99,5 @@ berth_status berth_token_describe(const berth_token *token, berth_token_info *ou
     memcpy(info.gpu_uuid, grant.origin.gpu, sizeof info.gpu_uuid);
     memcpy(info.shape, view->shape, (size_t)view->ndim * sizeof *view->shape);
     memcpy(info.strides, view->strides, (size_t)view->ndim * sizeof *view->strides);
-    return export_struct(&info, sizeof info, out, out_size);
+    return struct_to_caller(&info, sizeof info, out, out_size);
 }

@@ -4,8 +4,8 @@
 #include "array/map.h"
 #include "base/bulk.h"
 #include "device/refusal.h"
+#include "transfer/cut.h"
 #include "transfer/detour.h"
-#include "transfer/pieces.h"
 #include "transfer/slot.h"
 
 #include <sched.h>
@@ -26,7 +26,7 @@ struct ring {
     const struct host_copy *copy;
     berth_stream *stream;
     struct cut cut;
-    _Atomic int64_t next_piece;
+    _Atomic int64_t next_chunk;
 
     /* The first failure on any thread, which stops them all. */
     _Atomic berth_status status;
@@ -39,9 +39,9 @@ struct worker {
     pthread_t thread;
 };
 
-/* A piece on its way through a slot. */
+/* A chunk on its way through a slot. */
 struct parcel {
-    struct view piece;
+    struct view chunk;
     struct view slot;
     char *host; /* NULL: there is none */
 };
@@ -49,12 +49,12 @@ struct parcel {
 static struct parcel take_parcel(struct ring *ring, struct slot *slot)
 {
     struct parcel parcel = {0};
-    int64_t index = atomic_fetch_add(&ring->next_piece, 1);
-    if (index >= ring->cut.pieces || atomic_load(&ring->status) != BERTH_OK)
+    int64_t index = atomic_fetch_add(&ring->next_chunk, 1);
+    if (index >= ring->cut.chunks || atomic_load(&ring->status) != BERTH_OK)
         return parcel;
     const struct view *view = ring->copy->view;
-    int64_t offset = cut_piece(&ring->cut, view, index, &parcel.piece) * dtype_size(view->dtype);
-    parcel.slot = slot_view(slot, &parcel.piece, view->dtype);
+    int64_t offset = cut_chunk(&ring->cut, view, index, &parcel.chunk) * dtype_size(view->dtype);
+    parcel.slot = slot_view(slot, &parcel.chunk, view->dtype);
     parcel.host = ring->copy->host + offset;
     return parcel;
 }
@@ -76,7 +76,7 @@ static berth_status carry(const struct host_copy *copy, const struct parcel *par
     return BERTH_OK;
 }
 
-static berth_status write_pieces(const struct worker *worker)
+static berth_status write_chunks(const struct worker *worker)
 {
     berth_status status = BERTH_OK;
     for (unsigned turn = 0; status == BERTH_OK; turn++) {
@@ -85,20 +85,20 @@ static berth_status write_pieces(const struct worker *worker)
             break;
         status = carry(worker->ring->copy, &parcel);
         if (status == BERTH_OK)
-            status = map_copy(&parcel.slot, &parcel.piece, worker->ring->stream);
+            status = map_copy(&parcel.slot, &parcel.chunk, worker->ring->stream);
     }
     return status;
 }
 
-/* Asks for the next piece before it carries the last. */
-static berth_status read_pieces(const struct worker *worker)
+/* Asks for the next chunk before it carries the last. */
+static berth_status read_chunks(const struct worker *worker)
 {
     berth_status status = BERTH_OK;
     struct parcel last = {0};
     for (unsigned turn = 0; status == BERTH_OK && (turn == 0 || last.host); turn++) {
         struct parcel next = take_parcel(worker->ring, &worker->slots[turn % SLOTS_EACH]);
         if (next.host)
-            status = map_copy(&next.piece, &next.slot, worker->ring->stream);
+            status = map_copy(&next.chunk, &next.slot, worker->ring->stream);
         if (status == BERTH_OK && last.host)
             status = carry(worker->ring->copy, &last);
         last = next;
@@ -110,14 +110,14 @@ static void *work(void *argument)
 {
     const struct worker *worker = argument;
     struct ring *ring = worker->ring;
-    berth_status status = ring->copy->writes ? write_pieces(worker) : read_pieces(worker);
+    berth_status status = ring->copy->writes ? write_chunks(worker) : read_chunks(worker);
     berth_status none = BERTH_OK;
     if (status != BERTH_OK && atomic_compare_exchange_strong(&ring->status, &none, status))
         failure_save(&ring->failure);
     return NULL;
 }
 
-/* The caller is the first worker. The pieces of one that cannot start fall to the others. */
+/* The caller is the first worker. The chunks of one that cannot start fall to the others. */
 static berth_status run_workers(struct ring *ring, struct slot *slots, size_t count)
 {
     struct worker workers[MOST_COPY_THREADS] = {{ring, slots}};
@@ -165,7 +165,7 @@ berth_status ring_copy(const struct host_copy *copy, berth_stream *stream, bool 
     struct slots slots;
     /* The pressure callbacks belong on the caller's thread, and before any loan. */
     berth_status status = view_is_packed(view) ? BERTH_OK : builtin_prepare(device);
-    /* On any other thread, the per-thread token would name another stream. */
+    /* On any other thread, CU_STREAM_PER_THREAD would name another stream. */
     if (status == BERTH_OK && workers > 1 && !stream->cache)
         status = detour_force(stream, device, copy->writes ? COURIER_INBOUND : COURIER_OUTBOUND,
                               &ring.stream);

@@ -1,7 +1,7 @@
 /* Copies between pageable host memory and an array, through pinned slots.
  *
  * The driver stages pageable memory on one thread, and that thread's memcpy() is the limit. Here
- * several threads each take the next piece, and have two slots: one for the host, one for the GPU.
+ * several threads each take the next chunk, and have two slots: one for the host, one for the GPU.
  */
 #ifndef TRANSFER_RING_H
 #define TRANSFER_RING_H

@@ -3,8 +3,8 @@
 
 #include "array/builtin.h"
 #include "array/map.h"
+#include "transfer/cut.h"
 #include "transfer/detour.h"
-#include "transfer/pieces.h"
 #include "transfer/slot.h"
 
 enum {
@@ -53,9 +53,9 @@ static berth_status take_slots(struct stage *stage)
 
 /* Gets one end all that it needs, before any slot is on loan. */
 static berth_status prepare(const struct stage *stage, const struct view *view,
-                            enum courier courier, berth_stream *callers, berth_stream **out)
+                            enum courier courier, berth_stream *given, berth_stream **out)
 {
-    berth_status status = detour_begin(callers, view->storage->device, courier, out);
+    berth_status status = detour_begin(given, view->storage->device, courier, out);
     bool is_memcpy = view_is_packed(view) && view->dtype == stage->dtype;
     return status != BERTH_OK || is_memcpy ? status : builtin_prepare((*out)->device);
 }
@@ -64,11 +64,11 @@ static berth_status relay(struct stage *stage, berth_stream *outbound, berth_str
 {
     struct cut cut = cut_plan(stage->to, (int64_t)stage->slots.bytes / dtype_size(stage->dtype));
     berth_status status = BERTH_OK;
-    for (int64_t i = 0; i < cut.pieces && status == BERTH_OK; i++) {
+    for (int64_t i = 0; i < cut.chunks && status == BERTH_OK; i++) {
         struct view from;
         struct view to;
-        cut_piece(&cut, stage->from, i, &from);
-        cut_piece(&cut, stage->to, i, &to);
+        cut_chunk(&cut, stage->from, i, &from);
+        cut_chunk(&cut, stage->to, i, &to);
         struct view slot = slot_view(&stage->slots.each[i % SLOTS], &to, stage->dtype);
         status = map_copy(&from, &slot, outbound);
         if (status == BERTH_OK)
@@ -92,5 +92,5 @@ berth_status staging_copy(const struct view *from, const struct view *to, berth_
         return status;
     status = relay(&stage, outbound, inbound);
     slots_give(&stage.slots);
-    return detour_end(stream, inbound, status); /* whose last piece waits for the other's */
+    return detour_end(stream, inbound, status); /* whose last chunk waits for the other's */
 }

@@ -4,7 +4,7 @@
 #include "progress.h"
 #include "stage.h"
 
-struct take {
+struct replay {
     const struct production *production;
     struct stage stage;
     struct chronicle *chronicle;
@@ -17,30 +17,30 @@ struct take {
 };
 
 /* Not berth_device_usage(), which would tidy the cache, and so change how the replay goes. */
-static berth_counters counters_now(const struct take *take)
+static berth_counters counters_now(const struct replay *replay)
 {
     berth_counters counters = {0};
-    berth_device_counters(take->stage.device, &counters, sizeof counters);
+    berth_device_counters(replay->stage.device, &counters, sizeof counters);
     return counters;
 }
 
-static struct level level_of(const struct take *take, berth_counters counters)
+static struct level level_of(const struct replay *replay, berth_counters counters)
 {
     return (struct level){
-        .live = take->live,
+        .live = replay->live,
         .held = counters.held,
-        .overhead = take->shifts_quota ? take->shown_overhead : counters.overhead,
-        .quota = take->shifts_quota ? take->shown_quota : counters.quota,
+        .overhead = replay->shifts_quota ? replay->shown_overhead : counters.overhead,
+        .quota = replay->shifts_quota ? replay->shown_quota : counters.quota,
     };
 }
 
 /* A note counts with the step before it. */
-static struct period *observe(struct take *take, uint32_t line)
+static struct period *observe(struct replay *replay, uint32_t line)
 {
-    struct chronicle *chronicle = take->chronicle;
-    uint32_t step = (uint32_t)excess(take->stage.next_step, 1);
-    berth_counters counters = counters_now(take);
-    struct level now = level_of(take, counters);
+    struct chronicle *chronicle = replay->chronicle;
+    uint32_t step = (uint32_t)excess(replay->stage.next_step, 1);
+    berth_counters counters = counters_now(replay);
+    struct level now = level_of(replay, counters);
     if (now.live > chronicle->at_peak.live || !chronicle->peak_line) {
         chronicle->at_peak = now;
         chronicle->peak_step = step;
@@ -54,14 +54,14 @@ static struct period *observe(struct take *take, uint32_t line)
     return period;
 }
 
-static void mark(struct take *take, struct refusal refusal)
+static void mark(struct replay *replay, struct refusal refusal)
 {
-    struct chronicle *chronicle = take->chronicle;
-    struct period *period = observe(take, refusal.line);
+    struct chronicle *chronicle = replay->chronicle;
+    struct period *period = observe(replay, refusal.line);
     period->refusals[refusal.kind]++;
     if (refusal.kind != REFUSED_QUOTA)
         period->largest_refused = larger(period->largest_refused, refusal.bytes);
-    refusal.level = level_of(take, counters_now(take));
+    refusal.level = level_of(replay, counters_now(replay));
     if (chronicle->refusal_count < CHRONICLE_MOST_REFUSALS)
         chronicle->refusals[chronicle->refusal_count] = refusal;
     chronicle->refusal_count++;
@@ -83,49 +83,50 @@ static const char *coming_tag(const struct stage *stage, uint32_t block)
     return is_its ? dictionary_text(&script->tags, note->tag) : NULL;
 }
 
-static berth_status take_step(struct take *take, struct cue cue)
+static berth_status play_step(struct replay *replay, struct cue cue)
 {
     const struct step *step = cue.step;
-    const berth_ptr *block = &take->stage.blocks[step->block];
-    take->live -= *block ? step->bytes : 0;
-    berth_status status = stage_perform(&take->stage, cue);
-    take->live += *block ? step->bytes : 0;
+    const berth_ptr *block = &replay->stage.blocks[step->block];
+    replay->live -= *block ? step->bytes : 0;
+    berth_status status = stage_perform(&replay->stage, cue);
+    replay->live += *block ? step->bytes : 0;
     if (!is_refusal(status)) {
-        observe(take, cue.line);
+        observe(replay, cue.line);
         return status;
     }
     berth_refusal figures = {0};
     berth_last_refusal(&figures, sizeof figures);
-    mark(take, (struct refusal){REFUSED_IN_REPLAY, cue.line, coming_tag(&take->stage, step->block),
-                                step->kind == STEP_ALLOCATE ? step->bytes : figures.requested});
+    mark(replay,
+         (struct refusal){REFUSED_IN_REPLAY, cue.line, coming_tag(&replay->stage, step->block),
+                          step->kind == STEP_ALLOCATE ? step->bytes : figures.requested});
     return BERTH_OK;
 }
 
-static berth_status change_quota(struct take *take, const struct note *note)
+static berth_status change_quota(struct replay *replay, const struct note *note)
 {
     uint64_t quota = note->quota;
-    if (take->shifts_quota && quota != UNLIMITED)
-        quota = smaller(excess(quota + counters_now(take).overhead, note->overhead), INT64_MAX);
-    berth_status status = berth_device_set_quota(take->stage.device, quota);
+    if (replay->shifts_quota && quota != UNLIMITED)
+        quota = smaller(excess(quota + counters_now(replay).overhead, note->overhead), INT64_MAX);
+    berth_status status = berth_device_set_quota(replay->stage.device, quota);
     if (is_refusal(status)) {
-        mark(take, (struct refusal){REFUSED_QUOTA, note->line, .bytes = note->quota});
+        mark(replay, (struct refusal){REFUSED_QUOTA, note->line, .bytes = note->quota});
         return BERTH_OK;
     }
-    take->shown_quota = note->quota;
-    take->shown_overhead = note->overhead;
+    replay->shown_quota = note->quota;
+    replay->shown_overhead = note->overhead;
     return status;
 }
 
-static berth_status take_cue(struct take *take, struct cue cue)
+static berth_status play_cue(struct replay *replay, struct cue cue)
 {
     if (cue.step)
-        return take_step(take, cue);
-    if (cue.note->kind == NOTE_QUOTA && take->production->follows_quota)
-        return change_quota(take, cue.note);
+        return play_step(replay, cue);
+    if (cue.note->kind == NOTE_QUOTA && replay->production->follows_quota)
+        return change_quota(replay, cue.note);
     if (cue.note->kind == NOTE_REFUSAL)
-        mark(take,
+        mark(replay,
              (struct refusal){REFUSED_IN_RECORDING, cue.line, .bytes = cue.note->refused_bytes});
-    return stage_perform(&take->stage, cue);
+    return stage_perform(&replay->stage, cue);
 }
 
 /* The quota that the script states before its first step, or NULL. */
@@ -137,7 +138,7 @@ static const struct note *opening_quota(const struct script *script)
     return NULL;
 }
 
-static berth_status begin(struct take *take, const struct production *production,
+static berth_status begin(struct replay *replay, const struct production *production,
                           struct chronicle *chronicle)
 {
     const struct script *script = production->script;
@@ -145,7 +146,7 @@ static berth_status begin(struct take *take, const struct production *production
         .step_count = script->step_count,
         .period_count = (uint32_t)larger(1, smaller(script->step_count, CHRONICLE_MOST_PERIODS)),
     };
-    *take = (struct take){.production = production, .chronicle = chronicle};
+    *replay = (struct replay){.production = production, .chronicle = chronicle};
 
     const struct note *opening = opening_quota(script);
     if (opening && production->follows_quota)
@@ -153,25 +154,25 @@ static berth_status begin(struct take *take, const struct production *production
     if (opening && production->follows_overhead)
         production->options->overhead = (struct size){opening->overhead};
     if (opening && production->follows_quota && production->follows_overhead) {
-        take->shifts_quota = true;
-        take->shown_quota = opening->quota;
-        take->shown_overhead = opening->overhead;
+        replay->shifts_quota = true;
+        replay->shown_quota = opening->quota;
+        replay->shown_overhead = opening->overhead;
     }
-    return stage_open(&take->stage, script, production->ordinal, production->options);
+    return stage_open(&replay->stage, script, production->ordinal, production->options);
 }
 
 berth_status chronicle_record(const struct production *production, struct chronicle *chronicle,
                               uint32_t *line)
 {
     progress_name("replaying");
-    struct take take;
+    struct replay replay;
     struct cue cue = {0};
-    berth_status status = begin(&take, production, chronicle);
-    while (status == BERTH_OK && stage_advance(&take.stage, &cue))
-        status = take_cue(&take, cue);
+    berth_status status = begin(&replay, production, chronicle);
+    while (status == BERTH_OK && stage_advance(&replay.stage, &cue))
+        status = play_cue(&replay, cue);
     if (status == BERTH_OK && chronicle->step_count == 0)
-        observe(&take, 0);
-    stage_close(&take.stage);
+        observe(&replay, 0);
+    stage_close(&replay.stage);
     *line = cue.line;
     return status;
 }
@@ -188,14 +189,14 @@ berth_status chronicle_revisit_peak(const struct production *production,
     progress_name("returning to the peak");
     berth_options_set(production->options, "trace", "none");
     struct chronicle again;
-    struct take take;
+    struct replay replay;
     struct cue cue;
-    berth_status status = begin(&take, production, &again);
-    while (status == BERTH_OK && stage_advance(&take.stage, &cue) &&
-           !ends_peak(&take.stage, cue, chronicle->peak_step))
-        status = take_cue(&take, cue);
+    berth_status status = begin(&replay, production, &again);
+    while (status == BERTH_OK && stage_advance(&replay.stage, &cue) &&
+           !ends_peak(&replay.stage, cue, chronicle->peak_step))
+        status = play_cue(&replay, cue);
     if (status == BERTH_OK)
-        status = berth_device_snapshot(take.stage.device, json);
-    stage_close(&take.stage);
+        status = berth_device_snapshot(replay.stage.device, json);
+    stage_close(&replay.stage);
     return status;
 }

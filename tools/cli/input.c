@@ -40,7 +40,7 @@ enum exit_status input_open(struct input *input, const char *path)
     return EXIT_DONE;
 }
 
-enum exit_status input_spare(const struct input *input, const char *path, const char *writer)
+enum exit_status input_protect(const struct input *input, const char *path, const char *writer)
 {
     struct stat ours;
     struct stat theirs;

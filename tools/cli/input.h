@@ -24,8 +24,8 @@ const char *input_name(const char *path);
 /* The input must not move, and after a failure there is nothing to close. */
 enum exit_status input_open(struct input *input, const char *path);
 
-/* Fails if `path`, which `writer` is going to write, is the input under any name. */
-enum exit_status input_spare(const struct input *input, const char *path, const char *writer);
+/* Fails if `path`, which `writer` is going to write, is the input file, even through a link. */
+enum exit_status input_protect(const struct input *input, const char *path, const char *writer);
 
 enum exit_status input_read_script(struct input *input, struct script *script);
 enum exit_status input_read_snapshot(struct input *input, struct snapshot *snapshot);

@@ -48,7 +48,7 @@ static enum exit_status load(const struct arguments *arguments, struct script *s
     enum exit_status status = input_open(&input, arguments->path);
     if (status != EXIT_DONE)
         return status;
-    status = input_spare(&input, arguments->options->trace, "the trace option");
+    status = input_protect(&input, arguments->options->trace, "the trace option");
     if (status == EXIT_DONE)
         status = input.is_snapshot
                      ? complain(EXIT_USAGE, "%s is JSON and no trace; berth report reads snapshots",

@@ -183,9 +183,9 @@ static enum exit_status check_outputs(const struct arguments *arguments, const s
         return complain(EXIT_USAGE, "report needs -o PAGE, such as -o report.html");
     if (output_collides(arguments->page, trace))
         return complain(EXIT_USAGE, "the trace option and -o both name %s", trace);
-    enum exit_status status = input_spare(input, trace, "the trace option");
+    enum exit_status status = input_protect(input, trace, "the trace option");
     if (status == EXIT_DONE)
-        status = input_spare(input, arguments->page, "the page");
+        status = input_protect(input, arguments->page, "the page");
     return status == EXIT_DONE ? output_check(arguments->page) : status;
 }
 

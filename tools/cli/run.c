@@ -18,7 +18,7 @@
 struct request {
     berth_options *options; /* for the flags that are options too */
     struct terms terms;
-    bool names_stray;
+    bool is_stray_set;
 };
 
 static enum exit_status set_option(struct request *request, const char *key)
@@ -66,7 +66,7 @@ static enum exit_status apply_flag(struct request *request, int flag, char **arg
         return problem ? complain(EXIT_USAGE, "bad --headroom '%s': %s", optarg, problem)
                        : EXIT_DONE;
     case 'w':
-        request->names_stray = true;
+        request->is_stray_set = true;
         terms->tolerates_strays = strcmp(optarg, "warn") == 0;
         return terms->tolerates_strays || strcmp(optarg, "refuse") == 0
                    ? EXIT_DONE
@@ -88,7 +88,7 @@ static enum exit_status complete_terms(struct request *request)
     const berth_options *options = request->options;
     if (!options->group[0] != (options->group_quota.amount == UNLIMITED))
         return complain(EXIT_USAGE, "--group and --group-quota go together");
-    if (request->names_stray && !terms->devices[0])
+    if (request->is_stray_set && !terms->devices[0])
         return complain(EXIT_USAGE, "--stray needs --devices");
     terms->quota = options->quota;
     terms->group_quota = options->group_quota;
@@ -106,7 +106,7 @@ static enum exit_status complete_terms(struct request *request)
 }
 
 /* Adds to a list of paths in the environment, at its end or at its start. */
-static bool extend(const char *variable, const char *path, bool goes_last)
+static bool add_to_path_list(const char *variable, const char *path, bool goes_last)
 {
     const char *others = getenv(variable);
     char *list = NULL;
@@ -136,12 +136,13 @@ static enum exit_status add_preload(void)
                         path);
     /* Last, so that other stand-ins lead to it; and once, so that nothing is charged twice. */
     const char *others = getenv("LD_PRELOAD");
-    bool is_set = (others && strstr(others, "libberth-run.so")) || extend("LD_PRELOAD", path, true);
+    bool is_set =
+        (others && strstr(others, "libberth-run.so")) || add_to_path_list("LD_PRELOAD", path, true);
 
     const char *driver = getenv("BERTH_DRIVER");
     snprintf(path, sizeof path, "%s/berth-sim", folder);
     if (driver && strcmp(driver, "sim") == 0)
-        is_set = is_set && extend("LD_LIBRARY_PATH", path, false);
+        is_set = is_set && add_to_path_list("LD_LIBRARY_PATH", path, false);
     return is_set ? EXIT_DONE : complain(EXIT_BROKEN, "the host is out of memory");
 }
 

@@ -76,7 +76,7 @@ CUresult place_of_stream(CUstream stream, struct place *out)
     if (result == CUDA_SUCCESS)
         result = cu.CtxGetCurrent(&current);
     *out = (struct place){.context = current};
-    if (result == CUDA_SUCCESS && !native_is_token(stream))
+    if (result == CUDA_SUCCESS && !native_is_pseudo_handle(stream))
         result = cu.StreamGetCtx(stream, &out->context);
     CUdevice device = 0;
     if (result == CUDA_SUCCESS)

@@ -19,7 +19,7 @@ struct card {
     struct tally tallies[MOST_RUNS];
     struct list pools;
     unsigned contexts;
-    /* Parts of `gpu->claimed` that last between calls. */
+    /* Parts of `gpu->claimed` that last between calls; see claim.h and pool_hooks.c. */
     uint64_t cushion;  /* half of the headroom, for the next call of unknown cost; or 0 */
     uint64_t standing; /* for the next request that may make a pool grow */
 

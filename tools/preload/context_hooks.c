@@ -53,7 +53,7 @@ static CUresult begin(struct birth *birth, CUdevice device, bool is_primary)
     return CUDA_SUCCESS;
 }
 
-static void furnish(const struct birth *birth, CUcontext context)
+static void set_up_context(const struct birth *birth, CUcontext context)
 {
     struct card *card = birth->card;
     CUstreamCaptureMode mode = capture_relax();
@@ -94,7 +94,7 @@ static CUresult end(const struct birth *birth, const CUcontext *out, CUresult re
 {
     bool is_born = result == CUDA_SUCCESS && birth->claim.card;
     if (is_born)
-        furnish(birth, *out);
+        set_up_context(birth, *out);
     claim_close(&birth->claim, result);
     if (is_born)
         result = undo_if_over(birth, *out);

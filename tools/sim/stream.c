@@ -49,7 +49,7 @@ void streams_destroy(CUcontext context)
             close_stream(&streams[i]);
 }
 
-static bool is_token(CUstream handle)
+static bool is_pseudo_handle(CUstream handle)
 {
     return !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
 }
@@ -65,7 +65,7 @@ static CUresult check_handle(CUstream handle)
 CUresult stream_look_up(CUstream handle, CUstream *out)
 {
     *out = handle;
-    if (!is_token(handle))
+    if (!is_pseudo_handle(handle))
         return check_handle(handle);
 
     CUcontext context = NULL;
@@ -130,7 +130,7 @@ CUresult cuStreamCreate(CUstream *out, unsigned flags)
 CUresult cuStreamDestroy_v2(CUstream stream)
 {
     ENTER(StreamDestroy);
-    if (is_token(stream))
+    if (is_pseudo_handle(stream))
         return CUDA_ERROR_INVALID_HANDLE;
     TRY(check_handle(stream));
     close_stream(stream);
@@ -152,15 +152,16 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *out)
 /* Whether the handle is a created stream that no capture concerns. It takes no lock. */
 static bool is_plain(CUstream handle)
 {
-    return !is_token(handle) && atomic_load_explicit(&handle->capture, memory_order_relaxed) ==
-                                    CU_STREAM_CAPTURE_STATUS_NONE;
+    return !is_pseudo_handle(handle) &&
+           atomic_load_explicit(&handle->capture, memory_order_relaxed) ==
+               CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 CUresult cuStreamGetId(CUstream handle, unsigned long long *id)
 {
     TRY(call_begin(CALL_StreamGetId));
     REQUIRE(id);
-    TRY(is_token(handle) ? CUDA_SUCCESS : check_handle(handle));
+    TRY(is_pseudo_handle(handle) ? CUDA_SUCCESS : check_handle(handle));
     CUstream stream = handle;
     if (!is_plain(handle)) {
         LOCK();
@@ -175,7 +176,7 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
 {
     TRY(call_begin(CALL_StreamIsCapturing));
     REQUIRE(status);
-    TRY(is_token(handle) ? CUDA_SUCCESS : check_handle(handle));
+    TRY(is_pseudo_handle(handle) ? CUDA_SUCCESS : check_handle(handle));
     *status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (is_plain(handle))
         return CUDA_SUCCESS;

@@ -37,7 +37,7 @@ struct CUstream_st {
 
 CUresult stream_look_up(CUstream handle, CUstream *out);
 
-/* Resolves a handle or a token, for a call that queues work or asks about it. */
+/* Resolves a handle or a pseudo-handle, for a call that queues work or asks about it. */
 CUresult stream_resolve(CUstream handle, CUstream *out);
 
 /* Takes over a work from malloc(), or NULL. In a capture, it goes to the graph. */

@@ -1,4 +1,4 @@
-#include "transfer/pieces.h"
+#include "transfer/cut.h"
 
 #include "array/walk.h"
 
@@ -9,22 +9,22 @@ struct cut cut_plan(const struct view *view, int64_t most)
     for (; axis >= 0 && inner * view->shape[axis] <= most; axis--)
         inner *= view->shape[axis];
     if (axis < 0)
-        return (struct cut){axis, .pieces = 1};
+        return (struct cut){axis, .chunks = 1};
 
     struct cut cut = {axis, most / inner};
-    cut.pieces_per_line = (int64_t)divide_up((uint64_t)view->shape[axis], (uint64_t)cut.length);
-    cut.pieces = view_count(view) / inner / view->shape[axis] * cut.pieces_per_line;
+    cut.chunks_per_line = (int64_t)divide_up((uint64_t)view->shape[axis], (uint64_t)cut.length);
+    cut.chunks = view_count(view) / inner / view->shape[axis] * cut.chunks_per_line;
     return cut;
 }
 
-int64_t cut_piece(const struct cut *cut, const struct view *whole, int64_t index, struct view *out)
+int64_t cut_chunk(const struct cut *cut, const struct view *whole, int64_t index, struct view *out)
 {
     *out = *whole;
     if (cut->axis < 0)
         return 0;
-    int64_t line = index / cut->pieces_per_line;
+    int64_t line = index / cut->chunks_per_line;
     int64_t line_length = whole->shape[cut->axis];
-    int64_t start = index % cut->pieces_per_line * cut->length;
+    int64_t start = index % cut->chunks_per_line * cut->length;
     int64_t length = line_length - start < cut->length ? line_length - start : cut->length;
     view_narrow(out, cut->axis, start, length, 1);
 

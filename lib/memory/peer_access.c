@@ -15,22 +15,22 @@ static CUresult set_access(struct allocator *allocator, CUdevice device, bool al
     return result;
 }
 
-CUresult allocator_admit(struct allocator *allocator, const struct gpu *peer, bool admits)
+CUresult allocator_set_peer_access(struct allocator *allocator, const struct gpu *peer, bool allows)
 {
     struct mapper *mapper = &allocator->store.mapper;
-    if (!allocator->store.is_paged || pages_are_open_to(mapper, peer) == admits)
+    if (!allocator->store.is_paged || pages_are_open_to(mapper, peer) == allows)
         return CUDA_SUCCESS;
     pthread_mutex_lock(&allocator->account.gpu->growth);
     unsigned count = atomic_load(&mapper->peer_count);
     CUresult result = CUDA_SUCCESS;
-    if (admits && !pages_are_open_to(mapper, peer)) {
+    if (allows && !pages_are_open_to(mapper, peer)) {
         result = count < MOST_PEERS ? set_access(allocator, peer->device, true)
                                     : CUDA_ERROR_TOO_MANY_PEERS;
         if (result == CUDA_SUCCESS) {
             atomic_store(&mapper->peers[count], peer->device);
             atomic_store(&mapper->peer_count, count + 1);
         }
-    } else if (!admits) {
+    } else if (!allows) {
         for (unsigned i = 0; i < count; i++)
             if (atomic_load(&mapper->peers[i]) == peer->device)
                 atomic_store(&mapper->peers[i], atomic_load(&mapper->peers[count - 1]));
