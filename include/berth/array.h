@@ -31,7 +31,8 @@ enum berth_array_memory {
 /** Creates an array in C order, with undefined contents.
  *
  * With no dimensions it has one element, and @p shape may be NULL. The memory comes from the cache
- * of @p stream, which is best the one that will use it first.
+ * of @p stream, so pass the stream that will use it first. @p flags is 0 or one
+ * ::berth_array_memory.
  */
 BERTH_API berth_status berth_array_create(berth_device *device, berth_dtype dtype, int ndim,
                                           const int64_t *shape, uint32_t flags,
@@ -43,9 +44,9 @@ BERTH_API berth_status berth_array_create(berth_device *device, berth_dtype dtyp
  * array must lie within one allocation; one of another GPU or context is
  * ::BERTH_ERROR_DEVICE_MISMATCH. The work queued so far on @p stream counts as having written it.
  *
- * The last release of the array and its views waits for their work, and then calls
- * @p deleter (@p user) if that is not NULL. After a failure here the deleter is never called, nor
- * if that wait fails in a context that lives on, which goes to the log callback.
+ * The last release of the array and its views waits for their work, and then calls @p deleter
+ * (@p user) if that is not NULL. The deleter is never called if this call fails. Nor is it if that
+ * wait fails while the context is still alive: the memory then leaks, and the log callback is told.
  */
 BERTH_API berth_status berth_array_wrap(berth_device *device, berth_ptr ptr, berth_dtype dtype,
                                         int ndim, const int64_t *shape, const int64_t *strides,
@@ -93,8 +94,8 @@ BERTH_API int berth_array_is_contiguous(const berth_array *array);
  */
 BERTH_API int berth_array_is_writable(const berth_array *array);
 
-/** The address of its element with all indices 0; null if it has none, and for NULL. This orders
- * nothing: to work on it, see berth_array_begin_access(). */
+/** The address of its element with all indices 0; null if it has no elements, and for NULL. This
+ * orders nothing: to work on it, see berth_array_begin_access(). */
 BERTH_API berth_ptr berth_array_address(const berth_array *array);
 
 /** What the caller's own work does to an array. They may be combined. */
@@ -106,8 +107,10 @@ enum berth_access {
 /** Opens a bracket around the caller's own work on @p stream, and gives the address of the element
  * with all indices 0.
  *
- * The stream waits for whatever conflicts with that work; the host does not. A stream on another
- * GPU needs verified peer access, or else this is ::BERTH_ERROR_PEER_UNAVAILABLE.
+ * @p access has one or both ::berth_access bits. The stream waits for whatever conflicts with that
+ * work; the host does not. A stream on another GPU needs verified peer access, or else this is
+ * ::BERTH_ERROR_PEER_UNAVAILABLE; one of another context on the array's own GPU is
+ * ::BERTH_ERROR_DEVICE_MISMATCH. Any stream will do for a pinned array.
  */
 BERTH_API berth_status berth_array_begin_access(berth_array *array, uint32_t access,
                                                 berth_stream *stream, berth_ptr *out);

@@ -1,23 +1,34 @@
 /** @file
  * All of berth's public API.
  *
+ * A *GPU* is the hardware, and is named by its ordinal. A *device* is a ::berth_device: a handle
+ * on one GPU, which may have several.
+ *
  * These rules hold for every call, unless its own text says otherwise.
  *
- * **Parameters** come in one order: what the call acts on, its inputs, the stream, its outputs. The
- * size of a struct follows the pointer to it; pass `sizeof`, and later releases may add fields at
- * the end. No pointer may be NULL. Text and structs are copied, and not needed after the call.
+ * **Parameters** come in one order: what the call acts on, its inputs, the stream, its outputs.
+ * Only a ::berth_op comes before them all. The size of a struct follows the pointer to it; pass
+ * `sizeof`, and later releases may add fields at the end. Text, shapes and structs are copied, and
+ * not needed after the call.
  *
- * **Ownership.** A handle that comes through an output is a new reference, which the caller
- * releases. One that is returned is borrowed, and lasts as long as the handle it came from. Handles
- * keep alive whatever they need, so they may be released in any order.
+ * **NULL.** A stream that work is queued on may be NULL, for a default stream; see stream.h. So may
+ * a `user` pointer, which is only passed on, and a `shape` of no dimensions. No other pointer may.
  *
- * **Threads.** Any number may use a handle at once, and any may release it, whatever CUDA context
- * is current; a call leaves that as it found it. Only ::berth_options must not be changed while
- * another thread uses them. Callbacks run with no lock held. As with CUDA itself, do not call from
- * a signal handler or a stream's callback.
+ * **Ownership.** A handle that comes through an output parameter is a new reference, which the
+ * caller releases. One that is a function's result is borrowed, and lasts as long as the handle it
+ * came from. Handles keep alive whatever they need, so they may be released in any order.
+ *
+ * **Threads.** Any number of threads may use a handle at once, and any thread may release it,
+ * whatever CUDA context is current; a call leaves that as it found it. The exception is
+ * ::berth_options, which must not be changed while another thread uses them. Callbacks run with no
+ * lock held. As with CUDA itself, do not call from a signal handler or a stream's callback.
  *
  * **Failure.** A call returns a ::berth_status, sets the handle or pointer that it would have given
- * to null, and leaves a message for berth_last_error(). It leaks nothing, and may be tried again.
+ * to null, and leaves a message for berth_last_error(). Its other outputs then mean nothing. It
+ * leaks nothing, and may be tried again.
+ *
+ * **Fork.** In a child that was forked after CUDA started, frees and releases do nothing, and calls
+ * that need the driver give ::BERTH_ERROR_FORKED.
  *
  * **Compatibility.** A program that is built against one release works with every later one.
  */

@@ -163,7 +163,7 @@ class device : public handle<berth_device, berth_device_retain, berth_device_rel
     }
 };
 
-/// Tags what this thread gets from a device for as long as it lasts. It must end on that thread.
+/// While it exists, tags what this thread gets from a device. Destroy it on the same thread.
 class tag_scope {
   public:
     tag_scope(device gpu, const char *text) : device_(std::move(gpu))
@@ -178,7 +178,7 @@ class tag_scope {
     device device_;
 };
 
-/// Makes a device's context current for as long as it lasts, for your own CUDA code.
+/// While it exists, a device's context is current on this thread, for your own CUDA code.
 class scope {
   public:
     explicit scope(device gpu) : device_(std::move(gpu))
@@ -265,7 +265,7 @@ class array : public handle<berth_array, berth_array_retain, berth_array_release
     using scalar = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
     using sum_type = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
 
-    /// A floating number would be cut to an integer without a word, so that does not compile.
+    /// An integer array would silently truncate a floating scalar, so that does not compile.
     template <class Real>
     using if_fraction =
         std::enable_if_t<std::is_integral_v<T> && std::is_floating_point_v<Real>, int>;

@@ -3,9 +3,10 @@
  * of its quota and waits for the work queued in its context.
  *
  * With a NULL stream, an operation runs on the default stream of its first operand's device, and
- * operands on different GPUs are ::BERTH_ERROR_DEVICE_MISMATCH. Pinned arrays are on no GPU, and
- * decide only if all are pinned. With a stream, it runs there: on another GPU than an operand's it
- * needs verified peer access, or else gives ::BERTH_ERROR_PEER_UNAVAILABLE before any launch.
+ * operands on different GPUs are ::BERTH_ERROR_DEVICE_MISMATCH. Pinned arrays are on no GPU, so one
+ * chooses the device only if all operands are pinned. With a stream, it runs there: on another GPU
+ * than an operand's it needs verified peer access, or else gives ::BERTH_ERROR_PEER_UNAVAILABLE
+ * before any launch.
  *
  * A new result is in C order, in the memory of the stream's device.
  */

@@ -14,13 +14,13 @@
 /** Copies packed elements in C order into an array. @p bytes must be berth_array_bytes().
  *
  * On return @p host is free for reuse, though the data may not have arrived yet. It must not be a
- * GPU's memory or overlap the array's.
+ * GPU's memory or overlap the array's, and may be NULL if @p bytes is 0.
  */
 BERTH_API berth_status berth_array_write(berth_array *array, const void *host, size_t bytes,
                                          berth_stream *stream);
 
-/** Copies an array's elements to the host, packed in C order, and waits for them. @p bytes must be
- * berth_array_bytes(). */
+/** Copies an array's elements to the host, packed in C order, and waits for them. @p host and
+ * @p bytes are as for berth_array_write(). A read cannot be captured in a graph. */
 BERTH_API berth_status berth_array_read(berth_array *array, void *host, size_t bytes,
                                         berth_stream *stream);
 

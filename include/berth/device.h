@@ -16,7 +16,8 @@ BERTH_API berth_status berth_device_open(int ordinal, const berth_options *optio
 
 /** Opens the GPU of the caller's `CUcontext`, in that context. @p options may be NULL.
  *
- * berth keeps a primary context, or one of its own, alive. Any other must outlive the handle.
+ * If that is a primary context, or one that berth created, the handle keeps it alive. Any other
+ * must outlive the handle. The option `context=private` is an error here.
  */
 BERTH_API berth_status berth_device_open_context(void *cu_context, const berth_options *options,
                                                  berth_device **out);
@@ -43,8 +44,8 @@ BERTH_API void berth_device_retain(berth_device *device);
 
 /** Drops a reference. NULL is ignored.
  *
- * The last one returns all of the handle's memory, which may wait for the GPU, and its hold on the
- * context, which it never resets. Pointers still live are reported to the log callback.
+ * The last one returns all of the handle's memory, and may wait for the GPU to do so. It lets go of
+ * the context, and never resets it. Pointers still live are reported to the log callback.
  */
 BERTH_API void berth_device_release(berth_device *device);
 
@@ -60,10 +61,10 @@ BERTH_API berth_status berth_device_enter(berth_device *device);
 /** Undoes this thread's innermost berth_device_enter(), which must be for the same context. */
 BERTH_API berth_status berth_device_leave(berth_device *device);
 
-/** Waits for all work in the handle's context.
+/** Waits for all work in the handle's context, whoever queued it.
  *
- * That would invalidate a graph capture, so it gives ::BERTH_ERROR_UNSUPPORTED while one of the
- * handle's streams is capturing.
+ * That would invalidate a graph capture, so it gives ::BERTH_ERROR_UNSUPPORTED while a stream that
+ * berth knows in that context is capturing.
  */
 BERTH_API berth_status berth_device_synchronize(berth_device *device);
 

@@ -11,7 +11,7 @@ enum berth_event_flags {
     BERTH_EVENT_TIMING = 1, /**< Keeps the time, for berth_event_elapsed(). */
 };
 
-/** Creates an event. Until it is recorded, it counts as complete. */
+/** Creates an event, with 0 or ::berth_event_flags. Until it is recorded, it counts as complete. */
 BERTH_API berth_status berth_event_create(berth_device *device, uint32_t flags, berth_event **out);
 
 /** Makes the event stand for the work queued so far on a stream of its own context. */
@@ -29,7 +29,7 @@ BERTH_API berth_status berth_event_query(berth_event *event, int *complete);
 /** Waits for the event's work. */
 BERTH_API berth_status berth_event_synchronize(berth_event *event);
 
-/** The time between two complete ::BERTH_EVENT_TIMING events of one context. */
+/** The seconds from @p start to @p end: two complete ::BERTH_EVENT_TIMING events of one context. */
 BERTH_API berth_status berth_event_elapsed(berth_event *start, berth_event *end, double *seconds);
 
 /** The `CUevent`, borrowed; NULL for NULL. */

@@ -32,8 +32,9 @@ typedef struct berth_member_info {
 typedef void (*berth_group_fn)(const berth_group_info *group, const berth_member_info *member,
                                void *user);
 
-/** Visits each group in a folder that has a live member or a bad ledger. NULL is the default
- * `group_dir`. It does not load the driver, and changes no file. */
+/** Calls @p fn for each group that has a live member or a bad ledger. @p group_dir is the folder of
+ * the option `group_dir`, or NULL for the default one. This does not load the driver, and changes
+ * no file. */
 BERTH_API berth_status berth_groups_visit(const char *group_dir, berth_group_fn fn, void *user);
 
 #endif

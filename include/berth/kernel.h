@@ -40,8 +40,8 @@ BERTH_API void berth_kernel_release(berth_kernel *kernel);
 /** The `CUfunction`, borrowed; NULL for NULL. */
 BERTH_API void *berth_kernel_native(const berth_kernel *kernel);
 
-/** The threads of a launch. A second or third dimension that is left 0 counts as 1. It may grow at
- * the end. */
+/** The threads of a launch. A second or third dimension that is left 0 counts as 1. This struct may
+ * grow at the end. */
 typedef struct berth_launch {
     uint32_t grid[3];      /**< In blocks. If the first is 0, nothing runs. */
     uint32_t block[3];     /**< In threads. */
@@ -62,7 +62,7 @@ typedef struct berth_argument {
  * Nothing is launched unless every array can be reached from there, as for
  * berth_array_begin_access(), and the quotas of the module's and the stream's device have room for
  * the kernel's local memory. On drivers for CUDA 12.4 or later, the arguments' number and sizes are
- * checked too.
+ * checked too. There may be up to 256, and @p arguments may be NULL if @p count is 0.
  */
 BERTH_API berth_status berth_kernel_launch(berth_kernel *kernel, const berth_launch *launch,
                                            size_t launch_size, const berth_argument *arguments,

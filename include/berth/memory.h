@@ -5,8 +5,8 @@
  * may be freed while that work is still running. Work on any other stream must be ordered after the
  * allocation by the caller, and declared with berth_record_use() before the free.
  *
- * A block that is allocated, freed or recorded on a stream while that captures a graph stays
- * reserved after its free, until the graph and its executables are gone.
+ * A block that is allocated, freed or recorded on a stream while that captures a graph is not
+ * reused after its free, until the graph and its executables are gone.
  */
 #ifndef BERTH_MEMORY_H
 #define BERTH_MEMORY_H
@@ -23,19 +23,20 @@ BERTH_API berth_status berth_malloc(berth_device *device, size_t bytes, berth_st
 
 /** Allocates as much as can be had between @p least and @p most bytes, as for a workspace.
  *
- * The pressure callbacks run only if even @p least would be refused.
+ * @p granted gets the size. The pressure callbacks run only if even @p least would be refused.
  */
 BERTH_API berth_status berth_malloc_up_to(berth_device *device, size_t least, size_t most,
                                           berth_stream *stream, berth_ptr *out, size_t *granted);
 
 /** Frees a block, after the work queued so far on its stream and on those recorded for it.
  *
- * It never waits for the GPU. Null is ignored. A foreign or interior pointer, or a second free
- * before the address is handed out again, is an error and harms nothing.
+ * @p device is the handle that allocated it. This never waits for the GPU. A null @p ptr is
+ * ignored. A foreign or interior pointer, or a second free before the address is handed out again,
+ * is an error and harms nothing.
  */
 BERTH_API berth_status berth_free(berth_device *device, berth_ptr ptr);
 
-/** Declares that work on @p stream uses the block that starts at @p ptr. Null is ignored.
+/** Declares that work on @p stream uses the block that starts at @p ptr, unless that is null.
  *
  * That covers the work queued until the block is freed, or the stream released if that is sooner.
  */
@@ -43,7 +44,7 @@ BERTH_API berth_status berth_record_use(berth_device *device, berth_ptr ptr, ber
 
 /** berth_malloc() for allocator hooks, which get raw streams and never learn of their end.
  *
- * The stream must outlive the block, and no more.
+ * The stream must outlive the block, and may be destroyed as soon as that is freed.
  */
 BERTH_API berth_status berth_malloc_native(berth_device *device, size_t bytes, void *cu_stream,
                                            berth_ptr *out);

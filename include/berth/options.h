@@ -15,7 +15,7 @@ BERTH_API berth_status berth_options_create(const char *text, berth_options **ou
 /** Sets many keys at once, or none of them.
  *
  * The text is `key=value` pairs separated by white space or commas. A value that holds either goes
- * in double quotes. A later pair overrides an earlier one.
+ * in double quotes. A later pair overrides an earlier one. A NULL @p text sets nothing.
  */
 BERTH_API berth_status berth_options_parse(berth_options *options, const char *text);
 
@@ -30,7 +30,7 @@ BERTH_API berth_status berth_options_set_size(berth_options *options, const char
 /** Destroys options. Devices opened with them are unaffected. NULL is ignored. */
 BERTH_API void berth_options_destroy(berth_options *options);
 
-/** The description of one key, for help texts. The strings are static. */
+/** The description of one key, for help texts. */
 typedef struct berth_option_info {
     const char *key;           /**< Its name. */
     const char *values;        /**< What it accepts. */
@@ -38,7 +38,7 @@ typedef struct berth_option_info {
     const char *summary;       /**< What it does. */
 } berth_option_info;
 
-/** Describes the key at @p index, counting from 0; NULL past the last one. */
+/** Describes the key at @p index, counting from 0; NULL past the last one. The result is static. */
 BERTH_API const berth_option_info *berth_options_describe(int index);
 
 #endif

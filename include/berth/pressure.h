@@ -9,12 +9,15 @@
 /** Called before a request for @p bytes is refused: on its thread, with no lock held, and never
  * recursively. It may call any berth function.
  *
- * All of a device's callbacks run, oldest first. If any returns nonzero, the request is tried
- * again. @p attempt counts these rounds from 0, and there are at most three.
+ * All of a device's callbacks run, oldest first, and then those of its ancestors if it is a
+ * partition. If any returns nonzero, the request is tried again. @p attempt counts these rounds
+ * from 0, and there are at most three. @p device is the one that the callback was added to, and is
+ * borrowed.
  */
 typedef int (*berth_pressure_fn)(berth_device *device, size_t bytes, int attempt, void *user);
 
-/** Adds a callback. @p destroy and @p id may be NULL.
+/** Adds a callback. @p id gets its number, for berth_device_remove_pressure(). @p destroy and @p id
+ * may be NULL.
  *
  * `destroy(user)` runs once no call can follow: after the callback's removal or the device's last
  * release. It does not run if this call fails.

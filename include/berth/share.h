@@ -25,8 +25,8 @@ typedef struct berth_token {
  */
 BERTH_API berth_status berth_array_export(berth_array *array, berth_token *out);
 
-/** Ends a token's hold on the memory, from any process that has the owner's `group_dir` under the
- * same path. It is no error if that has ended already. */
+/** Ends a token's hold on the memory. Any process may call this that sees the owner's `group_dir`
+ * under the same path. It is not an error if the hold has ended already. */
 BERTH_API berth_status berth_token_revoke(const berth_token *token);
 
 /** Opens a token, and waits for the work that was queued on the array before its export.

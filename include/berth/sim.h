@@ -52,7 +52,7 @@ typedef struct berth_sim_launch {
     void *user;            /**< As it was registered. */
 } berth_sim_launch;
 
-/** A host function that stands in for a kernel. It may grow at the end. */
+/** A host function that stands in for a kernel. This struct may grow at the end. */
 typedef struct berth_sim_kernel {
     const char *name; /**< As `cuModuleGetFunction` is asked for it, in any module. */
     /** Does the work of the whole grid. It is called when the stream gets there, on whichever
@@ -68,7 +68,7 @@ typedef struct berth_sim_kernel {
  * Returns 0, or -1 if it is incomplete. */
 BERTH_API int berth_sim_register_kernel(const berth_sim_kernel *kernel, size_t size);
 
-/** For a running kernel's function: the bytes at a device address, valid until it returns.
+/** For berth_sim_kernel::run: the bytes at a device address, valid until that returns.
  *
  * NULL, and a violation that faults the context, if the kernel could not reach them all.
  */

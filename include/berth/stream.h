@@ -1,9 +1,9 @@
 /** @file
  * Streams.
  *
- * Where a call implies a device, a NULL ::berth_stream means its default stream, and a stream of
- * any handle on the same context will do. One from another context is
- * ::BERTH_ERROR_DEVICE_MISMATCH.
+ * Where a call takes a stream beside a device, array, event or kernel, NULL means the default
+ * stream of that one's device, and a stream of any handle on the same context will do. One from
+ * another context is ::BERTH_ERROR_DEVICE_MISMATCH, unless the call says otherwise.
  *
  * A `cu_stream` is a `CUstream` or `cudaStream_t`. NULL and `CU_STREAM_LEGACY` mean the legacy
  * stream of the device's context, and `CU_STREAM_PER_THREAD` the calling thread's stream there.

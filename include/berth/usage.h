@@ -1,5 +1,5 @@
 /** @file
- * Where a device's memory stands. Sizes are in bytes.
+ * How much memory a device has, and why a request was refused. Sizes are in bytes.
  *
  * These structs may grow at the end, so each travels with its size: pass `sizeof *out`.
  */
@@ -29,7 +29,7 @@ typedef struct berth_usage {
     uint64_t host_held;   /**< Pinned host memory, cache and staging buffers included. */
     uint64_t host_in_use; /**< The part of it in live arrays, and in copies being queued. */
     uint64_t reserve;     /**< Of a partition, in whole steps of 2 MiB. */
-    uint64_t group_quota; /**< Of its group, or of several the fullest; `UINT64_MAX` for none. */
+    uint64_t group_quota; /**< Of its group with the least room; `UINT64_MAX` for none. */
     uint64_t group_used;  /**< What all of that group's processes have on the GPU. */
 } berth_usage;
 
