@@ -143,6 +143,7 @@ TEST(any_text_is_quoted_as_json_and_cut_between_characters)
 {
     assert_string_equal(QUOTED("a\"\\\n\x7f\xc2\x9b\xff\xf0\x9f\x99\x82"),
                         "\"a\\\"\\\\\\u000a\\u007f\\u009b\\ufffd\xf0\x9f\x99\x82\"");
+    assert_string_equal(QUOTED("\xe2\x80\xae\xe2\x80\xac"), "\"\\u202e\\u202c\"");
     assert_string_equal(text_quote("ab\xc3\xa9", 3).text, "\"ab...\"");
     assert_string_equal(text_quote("ab\xc3\xa9", 4).text, "\"ab\xc3\xa9\"");
 }
@@ -180,6 +181,38 @@ TEST(a_refusal_names_the_holders_under_the_quota_that_is_in_the_way)
     close_device(tenant);
     close_device(idle);
     close_device(greedy);
+    close_device(device);
+}
+
+TEST(of_two_ancestors_with_one_quota_it_is_the_full_one_whose_holders_are_named)
+{
+    berth_device *device = open_with("quota=64MiB overhead=none");
+    berth_device *middle = new_partition(device, "quota=64MiB");
+    berth_device *tenant = new_partition(middle, NULL);
+    berth_ptr block = 0;
+    allocate_tagged(device, 50 * MIB, "hog");
+    allocate_tagged(tenant, 256, "small");
+    FAILS(berth_malloc(tenant, 20 * MIB, NULL, &block), QUOTA_EXCEEDED,
+          "holders: \"hog\" in the parent (50 MiB)");
+    close_device(tenant);
+    close_device(middle);
+    close_device(device);
+}
+
+TEST(what_a_graph_keeps_is_a_holder_of_its_own)
+{
+    berth_device *device = open_with("quota=64MiB overhead=none");
+    berth_stream *stream = new_stream(device);
+    berth_ptr block = 0;
+    void *graph = NULL;
+    start_cuda();
+    OK(berth_stream_begin_capture(stream));
+    OK(berth_free(device, allocate(device, 30 * MIB, stream)));
+    OK(berth_stream_end_capture(stream, &graph));
+    FAILS(berth_malloc(device, 60 * MIB, NULL, &block), QUOTA_EXCEEDED,
+          "holders: memory kept for graphs (30 MiB).");
+    CU(cuda.GraphDestroy(graph));
+    berth_stream_release(stream);
     close_device(device);
 }
 

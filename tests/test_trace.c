@@ -73,6 +73,22 @@ TEST(tags_and_changes_of_the_quota_are_recorded)
     close_device(device);
 }
 
+TEST(managed_memory_is_recorded_as_it_is_charged)
+{
+    berth_device *device = open_with(tracing("quota=2MiB overhead=none"));
+    berth_array *array = NULL;
+    berth_array *refused = NULL;
+    OK(berth_array_create(device, BERTH_U8, 1, &(int64_t){1}, BERTH_ARRAY_MANAGED, NULL, &array));
+    OK(berth_array_tag(array, "x"));
+    FAILS(berth_array_create(device, BERTH_U8, 1, &(int64_t){1}, BERTH_ARRAY_SHAREABLE, NULL,
+                             &refused),
+          QUOTA_EXCEEDED, "shareable");
+    berth_array_release(array);
+    assert_string_equal(recorded(), "# berth trace 1\n# quota 2097152 0\na 0 65536\nt 0 \"x\"\n"
+                                    "# refused 2097152 0\nf 0\n");
+    close_device(device);
+}
+
 TEST(a_failed_open_spares_the_file_and_a_second_writer_is_refused)
 {
     berth_device *device = open_with(tracing("overhead=1MiB"));

@@ -36,8 +36,9 @@ BERTH_API berth_status berth_device_pop_tag(berth_device *device);
 /** Describes a device and its partitions as JSON: quotas, overhead, recent refusals, tags, and each
  * segment with its blocks. The caller passes the text to berth_snapshot_free().
  *
- * It takes time in proportion to the number of blocks, and other threads' requests may have to wait
- * for it. Each stream's blocks are seen at one instant, but different streams' are not.
+ * It takes time in proportion to the number of blocks, times that of partitions, and other threads'
+ * requests may have to wait for it. Each stream's blocks are seen at one instant, but different
+ * streams' are not.
  */
 BERTH_API berth_status berth_device_snapshot(berth_device *device, char **out);
 

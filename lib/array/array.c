@@ -186,6 +186,6 @@ berth_status berth_array_tag(berth_array *array, const char *tag)
                     "a pinned, wrapped or imported array takes none of its device's quota, and has "
                     "no tag");
     const struct lot *lot = storage->owner->lot;
-    return lot ? tag_memory(storage->device, lot->address, lot->bytes, tag)
+    return lot ? lot_tag(storage->device, lot, tag)
                : berth_tag(storage->device, storage->owner->block, tag);
 }

@@ -40,13 +40,29 @@ bool text_is_utf8(const char *text, size_t length)
     return true;
 }
 
-/* Writes the first character as JSON has it, and returns the text after it. A terminal would obey
- * the second block of control characters as it does the first. */
+size_t text_decode(const char *text, uint32_t *code)
+{
+    return decode(text, strnlen(text, 4), code);
+}
+
+bool text_is_control(uint32_t code)
+{
+    static const uint32_t ranges[][2] = {
+        {0, 0x1f},        {0x7f, 0x9f},     {0x61c, 0x61c},   {0x200e, 0x200f},
+        {0x2028, 0x202e}, {0x2066, 0x2069}, {0xfeff, 0xfeff},
+    };
+    for (size_t i = 0; i < COUNT_OF(ranges); i++)
+        if (code >= ranges[i][0] && code <= ranges[i][1])
+            return true;
+    return false;
+}
+
+/* Writes the first character as JSON has it, and returns the text after it. */
 static const char *escape(const char *text, char escaped[static 8])
 {
     uint32_t code = 0;
-    size_t length = decode(text, strnlen(text, 4), &code);
-    if (!length || code < ' ' || (code >= 0x7f && code < 0xa0))
+    size_t length = text_decode(text, &code);
+    if (!length || text_is_control(code))
         snprintf(escaped, 8, "\\u%04x", length ? code : 0xfffd);
     else
         snprintf(escaped, 8, "%s%.*s", code == '"' || code == '\\' ? "\\" : "", (int)length, text);

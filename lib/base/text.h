@@ -11,6 +11,12 @@ enum {
 /* Overlong forms, surrogates and whatever lies beyond U+10FFFF are not. */
 bool text_is_utf8(const char *text, size_t length);
 
+/* The first character of a string, and its length in bytes; 0 if that is not UTF-8. */
+size_t text_decode(const char *text, uint32_t *code);
+
+/* The control characters, and those that break a line or set its direction. */
+bool text_is_control(uint32_t code);
+
 struct quoted {
     char text[sizeof "\"...\"" + LONGEST_QUOTABLE * (sizeof "\\u0000" - 1)];
 };

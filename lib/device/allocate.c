@@ -57,8 +57,11 @@ berth_status device_spend(berth_device *device, struct expense *expense)
 
         if (!refusal.status)
             return status;
-        if (!wait_and_try_again(device, &tries, &refusal))
-            return fail_refused(device, expense->purpose, &refusal);
+        if (wait_and_try_again(device, &tries, &refusal))
+            continue;
+        if (device->trace)
+            trace_refusal(device->trace, refusal.requested, 0);
+        return fail_refused(device, expense->purpose, &refusal);
     }
 }
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "memory/family.h"
 #include "memory/survey.h"
+#include "memory/uses.h"
 #include "quota/group.h"
 #include "quota/ledger.h"
 
@@ -64,7 +65,10 @@ static void rank_member(struct podium *podium, berth_device *member, const berth
         snprintf(where, sizeof where, " in %s", member->parent ? "a partition" : "the parent");
 
     struct allocator *allocator = &member->allocator;
-    uint64_t untagged = survey_own_in_use(allocator);
+    uint64_t parked = 0;
+    FOR_EACH_CACHE (cache, &allocator->roster)
+        parked += uses_count_parked(cache);
+    uint64_t untagged = excess(survey_own_in_use(allocator), parked);
     uint64_t unused = excess(allocator->account.reserve, survey_in_use(allocator));
     lock_acquire(&member->tagging);
     LIST_FOR_EACH (tag, tag, &member->tags.tags) {
@@ -74,10 +78,12 @@ static void rank_member(struct podium *podium, berth_device *member, const berth
     }
     lock_release(&member->tagging);
     compete(podium, untagged, UNTAGGED "%s", where);
+    compete(podium, parked, "memory kept for graphs%s", where);
     compete(podium, unused, "unused reserve%s", where);
 }
 
-/* The handle whose quota was in the way, or if it was the GPU that had no room, the root. */
+/* The handle whose quota was in the way. If it was the GPU that had no room, or if no ancestor has
+ * the refusal's figures any more, the root stands for all. */
 static berth_device *find_full(berth_device *device, const berth_refusal *refusal)
 {
     if (refusal->status == BERTH_ERROR_QUOTA_EXCEEDED &&
@@ -85,8 +91,9 @@ static berth_device *find_full(berth_device *device, const berth_refusal *refusa
         return device;
     while (device->parent) {
         device = device->parent;
-        if (device->allocator.account.quota == refusal->limit &&
-            refusal->status == BERTH_ERROR_QUOTA_EXCEEDED)
+        const struct account *account = &device->allocator.account;
+        if (refusal->status == BERTH_ERROR_QUOTA_EXCEEDED && account->quota == refusal->limit &&
+            account->overhead + account->held == refusal->limit_used)
             break;
     }
     return device;

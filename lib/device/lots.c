@@ -64,8 +64,18 @@ static berth_status allocate(struct expense *expense)
     return status;
 }
 
+berth_status lot_tag(berth_device *device, const struct lot *lot, const char *tag)
+{
+    berth_status status = tag_memory(device, lot->address, lot->bytes, tag);
+    if (status == BERTH_OK && device->trace)
+        trace_tag(device->trace, lot->address, tag);
+    return status;
+}
+
 void lot_give(berth_device *device, struct lot *lot)
 {
+    if (device->trace)
+        trace_free(device->trace, lot->address);
     tag_memory(device, lot->address, lot->bytes, NULL);
     stock_give(&device->allocator.lots, lot);
 }
@@ -75,8 +85,11 @@ static berth_status take(berth_device *device, struct lot_expense *order)
     *order->out = NULL;
     berth_status status = device_spend(device, &order->expense);
     const struct lot *lot = *order->out;
-    if (status == BERTH_OK)
-        status = tag_memory(device, lot->address, lot->bytes, tag_of_scope(device));
+    const char *tag = tag_of_scope(device);
+    if (status == BERTH_OK && device->trace)
+        trace_allocation(device->trace, lot->address, lot->bytes, 0);
+    if (status == BERTH_OK && tag)
+        status = lot_tag(device, lot, tag);
     if (status != BERTH_OK && lot) {
         lot_give(device, *order->out);
         *order->out = NULL;

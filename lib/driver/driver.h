@@ -117,7 +117,8 @@ static inline bool driver_met_capture(CUresult result)
 }
 
 /* For a call whose failure could not be reported or made good later, such as one that puts
- * something back. It is evaluated a second time if it fails, unless the context is past helping. */
+ * something back. It is evaluated a second time if it fails, unless the context is past helping.
+ * Only then could the failure be that of earlier work, and the call have had its effect. */
 #define INSIST(call)                                                                               \
     __extension__({                                                                                \
         CUresult first_ = (call);                                                                  \

@@ -160,6 +160,16 @@ struct timeline *uses_find_graph(struct cache *cache)
     return graph;
 }
 
+uint64_t uses_count_parked(struct cache *cache)
+{
+    uint64_t bytes = 0;
+    lock_acquire(&cache->lock);
+    for (const struct use *first = cache->parked; first; first = first->next)
+        bytes += span_block_bytes(&first->segment->span, *first->tag);
+    lock_release(&cache->lock);
+    return bytes;
+}
+
 static void destroy_uses_of_block(struct use *use, bool is_live)
 {
     for (struct use *another; use; use = another) {

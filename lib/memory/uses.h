@@ -43,6 +43,9 @@ void uses_unpark(struct cache *cache);
 /* A reference to a graph that a parked block still waits for, or NULL. It takes the lock. */
 struct timeline *uses_find_graph(struct cache *cache);
 
+/* The bytes of its parked blocks. It takes the lock. */
+uint64_t uses_count_parked(struct cache *cache);
+
 void uses_destroy(struct cache *cache);
 
 #endif

@@ -4,21 +4,24 @@
 
 #include "sweep.h"
 
-/* GPU 0 reaches GPU 1, and copies to GPU 2 are staged. */
-#define JOURNEYS_MACHINE "gpus=3 peers=0>1"
+/* GPU 0 reaches GPU 1, does not reach GPU 2, and only claims to reach GPU 3. */
+#define JOURNEYS_MACHINE "gpus=4 peers=0>1,0>3 lying=0>3"
 
 #define JOURNEYS(JOURNEY)                                                                          \
     JOURNEY(opening)                                                                               \
     JOURNEY(streams_and_events)                                                                    \
     JOURNEY(allocating)                                                                            \
     JOURNEY(inspecting)                                                                            \
+    JOURNEY(refusing)                                                                              \
     JOURNEY(partitions)                                                                            \
     JOURNEY(capturing)                                                                             \
     JOURNEY(views_and_access)                                                                      \
+    JOURNEY(changing_kinds)                                                                        \
     JOURNEY(computing)                                                                             \
     JOURNEY(launching)                                                                             \
     JOURNEY(peer_copies)                                                                           \
     JOURNEY(staged_copies)                                                                         \
+    JOURNEY(copies_over_a_lying_link)                                                              \
     JOURNEY(exporting)
 
 #define DECLARE_JOURNEY(name) journey name;

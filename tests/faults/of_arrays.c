@@ -46,6 +46,21 @@ void views_and_access(struct world *world)
     EXPECT(x[6], 1, 2);
 }
 
+/* Each array needs the room that the one before it has left in a cache. */
+void changing_kinds(struct world *world)
+{
+    const uint32_t kinds[] = {BERTH_ARRAY_PINNED_HOST, BERTH_ARRAY_MANAGED, 0};
+    OK(berth_options_parse(world->options, "host_quota=6MiB quota=8MiB"));
+    berth_device *device = open_next(world, 0);
+    for (int64_t i = 0; i < 5; i++) {
+        STEP(berth_array_create(device, BERTH_U8, SHAPE((5 + i / 3) << 20), kinds[i % 3], NULL,
+                                &world->arrays[0]));
+        QUIET_STEP(berth_array_release(world->arrays[0]));
+        world->arrays[0] = NULL;
+    }
+    STEP(berth_device_trim(device, 0));
+}
+
 /* Just enough for two threads. */
 void large_host_copies(struct world *world)
 {
@@ -129,6 +144,11 @@ void peer_copies(struct world *world)
 void staged_copies(struct world *world)
 {
     copy_across(world, 2, BERTH_ROUTE_HOST_STAGED);
+}
+
+void copies_over_a_lying_link(struct world *world)
+{
+    copy_across(world, 3, BERTH_ROUTE_HOST_STAGED);
 }
 
 static void count_member(const berth_group_info *group, const berth_member_info *member,

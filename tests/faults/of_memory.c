@@ -77,22 +77,20 @@ void allocating(struct world *world)
     assert_true(!is_sound() || usage_of(device).in_use == 0);
 }
 
-static int free_nothing(berth_device *device, size_t bytes, int attempt, void *user)
+static int ask_for_one_more_try(berth_device *device, size_t bytes, int attempt, void *user)
 {
-    (void)device, (void)bytes, (void)attempt, (void)user;
-    return 0;
+    (void)device, (void)bytes, (void)user;
+    return attempt == 0;
 }
 
 void inspecting(struct world *world)
 {
     berth_ptr block = 0;
-    uint64_t id = 0;
     berth_usage usage;
     berth_counters counters;
-    berth_refusal refusal;
-    OK(berth_device_open(0, world->options, &world->devices[0]));
+    OK(berth_options_set(world->options, "trace", scratch_path("run.trace")));
+    STEP(berth_device_open(0, world->options, &world->devices[0]));
     berth_device *device = world->devices[0];
-    STEP(berth_device_add_pressure(device, free_nothing, NULL, NULL, &id));
     STEP(berth_device_push_tag(device, "pushed"));
     STEP(berth_malloc(device, 256, NULL, &block));
     STEP(berth_device_push_tag(device, "inner"));
@@ -106,6 +104,20 @@ void inspecting(struct world *world)
     STEP(berth_device_usage(device, &usage, sizeof usage));
     assert_int_equal(usage.in_use, 64 * KIB + 256);
     STEP(berth_device_counters(device, &counters, sizeof counters));
+}
+
+void refusing(struct world *world)
+{
+    berth_ptr block = 0;
+    uint64_t id = 0;
+    berth_refusal refusal;
+    OK(berth_device_open(0, world->options, &world->devices[0]));
+    berth_device *device = world->devices[0];
+    berth_device *tenant = world->devices[1] = new_partition(device, NULL);
+    OK(berth_tag(device, allocate(device, 40 * MIB, NULL), "hog"));
+    STEP(berth_device_add_pressure(device, ask_for_one_more_try, NULL, NULL, &id));
+    REFUSED_STEP(berth_malloc(tenant, 40 * MIB, NULL, &block));
+    assert_non_null(strstr(berth_last_error(), "\"hog\""));
     STEP(berth_last_refusal(&refusal, sizeof refusal));
     STEP(berth_device_remove_pressure(device, id));
 }

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum {
-    GPUS = 3
+    GPUS = 4
 };
 
 enum kind {
@@ -131,15 +131,15 @@ static void require(bool holds, const char *claim)
 
 #define REQUIRE(condition) require(condition, #condition)
 
-enum verdict step_end(berth_status status, const char *call)
+enum verdict step_end(berth_status status, berth_status expected, const char *call)
 {
     disarm();
     if (is_listing && !strstr(steps, call))
         strncat(steps, call, sizeof steps - strlen(steps) - 1);
-    if ((trial.has_struck && !trial.victim) || status != BERTH_OK)
+    if ((trial.has_struck && !trial.victim) || status != expected)
         trial.victim = call;
-    if (status == BERTH_OK) {
-        REQUIRE(!has_new_message());
+    if (status == expected) {
+        REQUIRE(has_new_message() == (status != BERTH_OK));
         return STEP_IS_DONE;
     }
     REQUIRE(has_new_message());
@@ -256,7 +256,7 @@ static void run_first_trial(int point)
 void sweep_first_calls(journey *take)
 {
     first_journey = take;
-    share_a_machine("");
+    share_a_machine("gpus=4");
     for (enum kind kind = HOST_FAULT; kind <= DRIVER_FAULT; kind++) {
         int point = 0;
         reach_step((int)kind);

@@ -46,12 +46,15 @@ enum verdict {
     STEP_IS_DONE,
     STEP_IS_TO_BE_RETRIED,
     STEP_ENDS_THE_JOURNEY,
-} step_end(berth_status status, const char *call);
+} step_end(berth_status status, berth_status expected, const char *call);
 
-#define STEP(call)                                                                                 \
+#define STEP_TO(expected, call, text)                                                              \
     for (enum verdict verdict = STEP_IS_TO_BE_RETRIED; verdict != STEP_IS_DONE;)                   \
-        if (step_begin(), (verdict = step_end(call, #call)) == STEP_ENDS_THE_JOURNEY)              \
+        if (step_begin(), (verdict = step_end(call, expected, text)) == STEP_ENDS_THE_JOURNEY)     \
     return
+
+#define STEP(call) STEP_TO(BERTH_OK, call, #call)
+#define REFUSED_STEP(call) STEP_TO(BERTH_ERROR_QUOTA_EXCEEDED, call, #call)
 
 /* A release, which has no status. */
 #define QUIET_STEP(call) STEP((call, BERTH_OK))

@@ -115,4 +115,11 @@ expect it_replaces_the_page 0 '^<!DOCTYPE html>.*</html>$' cat "$page"
 expect and_keeps_its_mode 0 '^640$' stat -c %a "$page"
 expect no_draft_is_left 0 '^page.html$' ls -A "$pages"
 expect writes_to_a_pipe_by_name 0 '</html>$' bash -c '"$@" | cat' - "$berth" report "$snapshot" -o /dev/fd/1
+expect adds_to_the_file_behind_standard_output 0 '^before.*</html>.after$' \
+    bash -c 'echo before && "$@" && echo after' - "$berth" report "$snapshot" -o /dev/stdout
+ln -s "$pages/new.html" "$scratch/dangling"
+expect follows_a_link_to_nothing 0 '^$' "$berth" report "$snapshot" -o "$scratch/dangling"
+expect and_makes_its_target 0 '</html>$' cat "$pages/new.html"
+expect knows_a_snapshot_behind_much_white_space 0 '</html>$' \
+    "$berth" report - -o - < <(printf '%5000s' '' && cat "$snapshot")
 finish

@@ -13,7 +13,7 @@ struct input {
 
     /* A pipe cannot go back, so `file` gives the bytes that told the kind, and then the source. */
     FILE *source;
-    char head[4096];
+    char head[64 * KIB + 8]; /* as much white space as a snapshot may begin with */
     size_t head_bytes;
     size_t head_given;
 };

@@ -23,6 +23,22 @@ static mode_t default_mode(void)
     return 0666 & ~mask;
 }
 
+/* Standard output or error, if the path is "-" or another name of either. The file behind it may
+ * have other writers, and must not be replaced. */
+static FILE *find_own_stream(const char *path)
+{
+    if (strcmp(path, "-") == 0)
+        return stdout;
+    FILE *const streams[] = {stdout, stderr};
+    struct stat named;
+    struct stat own;
+    for (size_t i = 0; i < COUNT_OF(streams) && stat(path, &named) == 0; i++)
+        if (fstat(fileno(streams[i]), &own) == 0 && own.st_dev == named.st_dev &&
+            own.st_ino == named.st_ino)
+            return streams[i];
+    return NULL;
+}
+
 /* These return 0 or an errno. */
 static int find_target(const char *path, struct target *target)
 {
@@ -35,7 +51,8 @@ static int find_target(const char *path, struct target *target)
     if (exists && access(path, W_OK) != 0)
         return errno;
     target->mode = exists ? file.st_mode & 0777 : default_mode();
-    target->is_stream = exists && !S_ISREG(file.st_mode);
+    /* A link to nothing is written through, which makes its target. */
+    target->is_stream = exists ? !S_ISREG(file.st_mode) : lstat(path, &file) == 0;
 
     char resolved[PATH_MAX];
     if (target->is_stream || !realpath(path, resolved))
@@ -95,15 +112,14 @@ static enum exit_status conclude(const char *path, int error, enum exit_status f
 enum exit_status output_check(const char *path)
 {
     struct target target;
-    return conclude(path, strcmp(path, "-") == 0 ? 0 : find_target(path, &target), EXIT_USAGE);
+    return conclude(path, find_own_stream(path) ? 0 : find_target(path, &target), EXIT_USAGE);
 }
 
 enum exit_status output_write(const char *path, const char *data, size_t bytes)
 {
-    if (strcmp(path, "-") == 0) {
-        fwrite(data, 1, bytes, stdout); /* main() checks it */
-        return EXIT_DONE;
-    }
+    FILE *own = find_own_stream(path);
+    if (own)
+        return conclude(path, fwrite(data, 1, bytes, own) == bytes ? 0 : errno, EXIT_BROKEN);
     struct target target = {0};
     int error = find_target(path, &target);
     if (!error)

@@ -11,20 +11,12 @@ enum {
     SURROGATE_BITS = 10,
 };
 
-size_t character_bytes(const char *text)
-{
-    for (size_t bytes = 1; bytes <= strnlen(text, 4); bytes++)
-        if (text_is_utf8(text, bytes))
-            return bytes;
-    return 0;
-}
-
 void print_json_string(const char *text)
 {
     putchar('"');
     while (*text) {
         char character[5] = "";
-        size_t bytes = larger(1, character_bytes(text));
+        size_t bytes = larger(1, text_decode(text, &(uint32_t){0}));
         struct quoted quoted = text_quote(memcpy(character, text, bytes), SIZE_MAX);
         if (strchr("<>&", *text))
             printf("\\u%04x", (unsigned)*text);

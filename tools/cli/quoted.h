@@ -4,9 +4,6 @@
 
 #include <stdio.h>
 
-/* The length of the first character, or 0 if that is not UTF-8. */
-size_t character_bytes(const char *text);
-
 /* Of any length, and safe inside HTML or on a terminal. A byte that is not UTF-8 becomes U+FFFD. */
 void print_json_string(const char *text);
 

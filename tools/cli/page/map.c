@@ -240,6 +240,8 @@ static void write_heading(const struct sheet *sheet)
     fputs("</h2><div class=\"keys\">", out);
     if (sheet->ranking.top[0].bytes)
         write_key(out, "tagged", "live, by tag");
+    if (sheet->ranking.top[COLOUR_OTHER_TAG].bytes)
+        write_key(out, class_of(COLOUR_OTHER_TAG).text, "live, other tags");
     write_key(out, class_of(COLOUR_UNTAGGED).text, "live, untagged");
     write_key(out, class_of(COLOUR_PENDING).text, "pending");
     write_key(out, class_of(COLOUR_PARKED).text, "parked for a graph");
