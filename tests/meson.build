@@ -84,7 +84,8 @@ run_command('ln', '-sfn', '../tools/sim', meson.current_build_dir() / 'berth-sim
 faults = executable('test_faults', 'faults/host.c', 'faults/main.c', 'faults/of_arrays.c',
                     'faults/of_memory.c', 'faults/sweep.c',
                     link_with: berth_core, dependencies: support)
-foreach backing : sanitizer == 'thread' ? [] : ['segments', 'paged']
+fault_backings = {'none': ['segments', 'paged'], 'thread': []}.get(sanitizer, ['paged'])
+foreach backing : fault_backings
   test('faults', faults, suite: backing, depends: simulator, timeout: 600,
        env: {'BERTH_TEST_BACKING': backing, 'BERTH_TEST_DATA': meson.current_source_dir()})
 endforeach

@@ -17,7 +17,11 @@ enum {
     THREADS = 4,
     LANES = 3, /* streams of each thread at a time */
     MOST_BLOCKS = 96,
+#ifdef __SANITIZE_THREAD__
+    ROUNDS = 6, /* each takes ten times as long */
+#else
     ROUNDS = 12,
+#endif
     STEPS = 250,
     MOST_WITNESSES = 8 * STEPS,
 };

@@ -34,9 +34,11 @@ static size_t decode(const char *text, size_t room, uint32_t *code)
 bool text_is_utf8(const char *text, size_t length)
 {
     uint32_t code = 0;
-    for (size_t done = 0, step; done < length; done += step)
-        if (!(step = decode(text + done, length - done, &code)))
+    for (size_t done = 0, step = 0; done < length; done += step) {
+        step = decode(text + done, length - done, &code);
+        if (!step)
             return false;
+    }
     return true;
 }
 

@@ -49,9 +49,14 @@ enum verdict {
 } step_end(berth_status status, berth_status expected, const char *call);
 
 #define STEP_TO(expected, call, text)                                                              \
-    for (enum verdict verdict = STEP_IS_TO_BE_RETRIED; verdict != STEP_IS_DONE;)                   \
-        if (step_begin(), (verdict = step_end(call, expected, text)) == STEP_ENDS_THE_JOURNEY)     \
-    return
+    do {                                                                                           \
+        step_begin();                                                                              \
+        enum verdict verdict = step_end(call, expected, text);                                     \
+        if (verdict == STEP_ENDS_THE_JOURNEY)                                                      \
+            return;                                                                                \
+        if (verdict == STEP_IS_DONE)                                                               \
+            break;                                                                                 \
+    } while (true)
 
 #define STEP(call) STEP_TO(BERTH_OK, call, #call)
 #define REFUSED_STEP(call) STEP_TO(BERTH_ERROR_QUOTA_EXCEEDED, call, #call)
