@@ -371,6 +371,46 @@ SIMULATED(a_request_that_a_pool_has_room_for_asks_nobody, "")
     assert_int_equal(inspect(0).used, QUOTA - HEADROOM);
 }
 
+/* Leaves 128 MiB standing, for the device's own pool, which has as much idle. */
+static void warm_the_pool(void)
+{
+    CUmemoryPool pool = NULL;
+    CUdeviceptr address = 0;
+    use_primary_context(0);
+    CU(cuda.DeviceGetMemPool(&pool, 0));
+    CU(cuda.MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                &(cuuint64_t){UINT64_MAX}));
+    for (int round = 0; round < 2; round++) {
+        CU(cuda.MemAllocAsync(&address, 128 * MIB, NULL));
+        CU(cuda.MemFreeAsync(address, NULL));
+    }
+}
+
+SIMULATED(small_requests_share_one_question_to_the_pool, "")
+{
+    RUN_WITH(FLAGS);
+    warm_the_pool();
+    uint64_t questions = sim.calls("cuMemPoolGetAttribute") + sim.calls("cuDeviceGetMemPool");
+    for (int i = 0; i < 100; i++)
+        CU(cuda.MemAllocAsync(&(CUdeviceptr){0}, KIB, NULL));
+    assert_true(sim.calls("cuMemPoolGetAttribute") + sim.calls("cuDeviceGetMemPool") <=
+                questions + 25);
+}
+
+TEST_ON(a_pool_that_grows_before_it_is_asked_passes_no_quota, "nvml=missing")
+{
+    RUN_WITH(FLAGS);
+    warm_the_pool();
+    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory() - 256 * MIB));
+    uint64_t taken = 0;
+    while (cuda.MemAllocAsync(&(CUdeviceptr){0}, 32 * MIB, NULL) == CUDA_SUCCESS) {
+        taken += 32 * MIB;
+        assert_true(taken <= (256 + 128) * MIB);
+        expect_within(QUOTA - HEADROOM / 2);
+    }
+    assert_true(taken >= 256 * MIB && free_memory() < 32 * MIB);
+}
+
 static CUcontext shared_context;
 static atomic_int refusals;
 

@@ -1,8 +1,10 @@
-/* What `berth run` adds to a launch: the hook and the driver's own entry, in turns, in one process.
- * A launch varies by far more than that, so it also times one that the driver rejects at once. */
+/* What `berth run` adds to a launch, and to a pool's request: the hook and the driver's own entry,
+ * in turns, in one process. A launch varies by far more than that, so it also times one that the
+ * driver rejects at once. */
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -10,8 +12,10 @@
 enum {
     ROUNDS = 801,
     CALLS = 250, /* few enough for the stream's queue to take them without waiting */
+    LARGEST_REQUEST = 128 << 20, /* one of those, as a training step has a few large tensors */
 };
 
+static __typeof__(dlsym) *own_dlsym;
 static void *driver;
 static CUfunction kernel;
 static CUstream stream;
@@ -34,14 +38,31 @@ static double nanoseconds(void)
     return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
 }
 
-static double time_launch(PFN_cuLaunchKernel_v4000 launch, unsigned blocks)
+/* As the C library's dlsym() finds it, or else as the preloaded one does. */
+#define ENTRY(symbol, is_hooked)                                                                   \
+    (__extension__(__typeof__(symbol) *)((is_hooked) ? dlsym : own_dlsym)(driver, TEXT(symbol)))
+
+static double time_launch(bool is_hooked, unsigned blocks)
 {
+    __typeof__(cuLaunchKernel) *launch = ENTRY(cuLaunchKernel, is_hooked);
     CUresult expected = blocks ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-    check(CALL(cuStreamSynchronize)(stream));
     double start = nanoseconds();
     for (int i = 0; i < CALLS; i++)
         if (launch(kernel, blocks, 1, 1, 1, 1, 1, 0, stream, NULL, NULL) != expected)
             check(CUDA_ERROR_UNKNOWN);
+    return (nanoseconds() - start) / CALLS;
+}
+
+static double time_request(bool is_hooked, unsigned bytes)
+{
+    __typeof__(cuMemAllocAsync) *take = ENTRY(cuMemAllocAsync, is_hooked);
+    __typeof__(cuMemFreeAsync) *give = ENTRY(cuMemFreeAsync, is_hooked);
+    double start = nanoseconds();
+    for (int i = 0; i < CALLS; i++) {
+        CUdeviceptr address = 0;
+        check(take(&address, i ? bytes : LARGEST_REQUEST, stream));
+        check(give(address, stream));
+    }
     return (nanoseconds() - start) / CALLS;
 }
 
@@ -51,14 +72,17 @@ static int compare(const void *one, const void *other)
     return (difference > 0) - (difference < 0);
 }
 
-static void race(const char *name, const PFN_cuLaunchKernel_v4000 entries[2], unsigned blocks)
+static void race(const char *name, double (*time_calls)(bool is_hooked, unsigned size),
+                 unsigned size)
 {
     static double bare[ROUNDS];
     static double added[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         double times[2];
-        for (int turn = 0; turn < 2; turn++)
-            times[(round + turn) % 2] = time_launch(entries[(round + turn) % 2], blocks);
+        for (int turn = 0; turn < 2; turn++) {
+            check(CALL(cuStreamSynchronize)(stream));
+            times[(round + turn) % 2] = time_calls((round + turn) % 2, size);
+        }
         bare[round] = times[0];
         added[round] = times[1] - times[0];
     }
@@ -74,16 +98,12 @@ int main(void)
                               ".visible .entry empty() { ret; }\n";
     driver = dlopen("libcuda.so.1", RTLD_NOW);
     void *libc = dlopen("libc.so.6", RTLD_NOW);
-    __typeof__(dlsym) *own_dlsym = __extension__(__typeof__(dlsym) *) dlsym(libc, "dlsym");
+    own_dlsym = __extension__(__typeof__(dlsym) *) dlsym(libc, "dlsym");
     if (!driver || !own_dlsym ||
         own_dlsym(driver, "cuLaunchKernel") == dlsym(driver, "cuLaunchKernel")) {
         fputs("run_launch: this needs a driver, and `berth run`\n", stderr);
         return EXIT_FAILURE;
     }
-    const PFN_cuLaunchKernel_v4000 entries[] = {
-        __extension__(PFN_cuLaunchKernel_v4000) own_dlsym(driver, "cuLaunchKernel"),
-        CALL(cuLaunchKernel),
-    };
     CUcontext context = NULL;
     CUmodule module = NULL;
     check(CALL(cuInit)(0));
@@ -92,7 +112,13 @@ int main(void)
     check(CALL(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING));
     check(CALL(cuModuleLoadData)(&module, ptx));
     check(CALL(cuModuleGetFunction)(&kernel, module, "empty"));
-    race("a launch", entries, 1);
-    race("a rejected launch", entries, 0);
+    race("a launch", time_launch, 1);
+    race("a rejected launch", time_launch, 0);
+
+    CUmemoryPool pool = NULL;
+    check(CALL(cuDeviceGetMemPool)(&pool, 0));
+    check(CALL(cuMemPoolSetAttribute)(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                      &(cuuint64_t){UINT64_MAX}));
+    race("a pool's request and its free", time_request, 1 << 20);
     return EXIT_SUCCESS;
 }

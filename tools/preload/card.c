@@ -28,6 +28,7 @@ static void apply_terms(struct card *card, const struct terms *run)
     card->is_stray |= is_stray;
     card->is_forbidden |= is_stray && !run->tolerates_strays;
     card->is_lean |= run->is_lean;
+    card->is_tallied |= run->keeps_tally;
 }
 
 static struct card *new_card(struct gpu *gpu)

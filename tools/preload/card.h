@@ -13,6 +13,7 @@ struct card {
     bool is_stray;     /* some run does not list it */
     bool is_forbidden; /* ... and does not tolerate that */
     bool is_lean;
+    bool is_tallied; /* for a summary, which must see every peak */
 
     struct account account;
     bool has_joined;
@@ -21,7 +22,10 @@ struct card {
     unsigned contexts;
     /* Parts of `gpu->claimed` that last between calls; see claim.h and pool_hooks.c. */
     uint64_t cushion;  /* half of the headroom, for the next call of unknown cost; or 0 */
-    uint64_t standing; /* for the next request that may make a pool grow */
+    uint64_t standing; /* for the next requests that may make a pool grow */
+    uint64_t drawn;    /* by such requests that are over, until the pools are asked */
+    _Atomic uint64_t pool_changes; /* how often they were found changed; read without the lock */
+    bool knows_current_pool;       /* the device's is among `pools` */
 
     /* Held while a context is made or ended, and taken before the growth lock. */
     pthread_mutex_t lifecycle;

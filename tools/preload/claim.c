@@ -9,6 +9,7 @@
 
 static void give_up_standing(struct card *card)
 {
+    pools_refresh(card);
     card->gpu->claimed -= card->standing;
     card->standing = 0;
 }

@@ -42,18 +42,23 @@ uint64_t pool_used(const struct pool *pool)
     return ask(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
 }
 
-bool pool_refresh(struct card *card, struct pool *pool)
+bool pools_refresh(struct card *card)
 {
-    uint64_t before = pool->reserved;
-    pool->reserved = ask(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
-    card_count(card, (int64_t)(pool->reserved - before), pool->is_managed);
-    return pool->reserved != before;
-}
-
-void pools_refresh(struct card *card)
-{
-    LIST_FOR_EACH (pool, pool, &card->pools)
-        pool_refresh(card, pool);
+    bool has_changed = false;
+    LIST_FOR_EACH (pool, pool, &card->pools) {
+        uint64_t before = pool->reserved;
+        pool->reserved = ask(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+        card_count(card, (int64_t)(pool->reserved - before), pool->is_managed);
+        has_changed |= pool->reserved != before;
+    }
+    if (has_changed) {
+        atomic_fetch_add(&card->pool_changes, 1);
+        card->gpu->claimed -= card->drawn;
+    } else {
+        card->standing += card->drawn;
+    }
+    card->drawn = 0;
+    return has_changed;
 }
 
 uint64_t pools_idle(const struct card *card)

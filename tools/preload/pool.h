@@ -21,9 +21,9 @@ void pool_remove(struct card *card, struct pool *pool, uint64_t used);
 
 uint64_t pool_used(const struct pool *pool);
 
-/* Counts what it has reserved by now. True if that has changed. */
-bool pool_refresh(struct card *card, struct pool *pool);
-void pools_refresh(struct card *card);
+/* Counts what they have reserved by now. True if that has changed, and then what was drawn is given
+ * up; otherwise it stands again. */
+bool pools_refresh(struct card *card);
 
 /* Bytes that the pools have reserved and do not use. */
 uint64_t pools_idle(const struct card *card);

@@ -1,6 +1,8 @@
 /* Stream-ordered pools. Nobody can tell beforehand whether a request makes one grow, so each needs
- * room as if it did. Most do not, and then their claim is left *standing* for the next, which so
- * touches neither the ledger nor NVML. */
+ * room as if it did. Most do not, and then their claim is left *standing* for later ones, which so
+ * touch neither the ledger nor NVML. What those take of it is *drawn*: it stays claimed, and the
+ * pools are asked only when no more stands. So every pool that a request could reach must be known.
+ */
 #include "base/fork.h"
 #include "base/map.h"
 #include "claim.h"
@@ -41,11 +43,11 @@ static void note_home(CUmemoryPool handle, CUmemLocation location, bool is_manag
     map_put(&homes, (uintptr_t)handle,
             is_on_device ? ON_FIRST_DEVICE + (uint64_t)location.id : elsewhere);
     pthread_mutex_unlock(&homes_lock);
-    if (is_on_device && is_managed) {
+    if (is_on_device) {
         card_lock(card);
         struct pool *pool = pool_get(card, handle);
         if (pool)
-            pool->is_managed = true;
+            pool->is_managed |= is_managed;
         card_unlock(card);
     }
 }
@@ -115,6 +117,8 @@ HOOK(MemPoolDestroy, 11020, , CUmemoryPool handle)
         return REAL(MemPoolDestroy)(handle);
     card_lock(card);
     struct pool *pool = pool_get(card, handle);
+    pools_refresh(card);
+    card->knows_current_pool = false; /* the default one may take its place */
     uint64_t used = pool ? pool_used(pool) : 0;
     CUresult result = REAL(MemPoolDestroy)(handle);
     if (result == CUDA_SUCCESS && pool)
@@ -131,10 +135,13 @@ HOOK(MemPoolTrimTo, 11020, , CUmemoryPool handle, size_t keep)
 
 struct draw {
     struct claim claim;
-    CUmemoryPool pool; /* NULL for the current one of the stream's device */
+    CUmemoryPool pool; /* NULL for the current one of the stream's device, until it is located */
     CUstream stream;
     uint64_t bytes;
+    uint64_t pool_changes; /* the card's, before the call */
+    bool is_of_current_pool;
     bool has_cushion;
+    bool was_standing;
 };
 
 /* Sets no card for a pool on the host, and in a capture, where the memory is the graph's. */
@@ -159,15 +166,32 @@ static CUresult locate(struct draw *draw, struct card **card)
     return CUDA_SUCCESS;
 }
 
-static bool take_standing(struct claim *claim, struct card *card, uint64_t bytes)
+/* Needs the card's lock. */
+static void ask_pools(struct card *card)
 {
+    if (pools_refresh(card))
+        card_settle(card);
+}
+
+/* The fast path. It does not ask whether the stream is capturing: the claim would only come back.
+ */
+static bool take_standing(struct draw *draw, uint64_t bytes)
+{
+    struct place place = {draw->pool ? card_of_pool(draw->pool) : NULL};
+    if ((!draw->pool && place_of_stream(draw->stream, &place) != CUDA_SUCCESS) || !place.card)
+        return false;
+    struct card *card = place.card;
     card_lock(card);
-    bool suffices = bytes <= card->standing;
-    card->standing -= suffices ? bytes : 0;
+    if (bytes > card->standing && card->drawn)
+        ask_pools(card);
+    bool is_known = draw->pool ? pool_get(card, draw->pool) != NULL : card->knows_current_pool;
+    draw->was_standing = is_known && bytes <= card->standing;
+    if (draw->was_standing) {
+        card->standing -= bytes;
+        draw->claim = (struct claim){card, bytes};
+    }
     card_unlock(card);
-    if (suffices)
-        *claim = (struct claim){card, bytes};
-    return suffices;
+    return draw->was_standing;
 }
 
 /* What was freed on the stream would serve the request, but a trim reaches it only once the stream
@@ -209,12 +233,11 @@ static bool risk_cushion(struct card *card, struct draw *draw)
     return draw->has_cushion;
 }
 
-static CUresult begin(struct draw *draw)
+static CUresult claim_anew(struct draw *draw, uint64_t most)
 {
     struct card *card = NULL;
     CUresult result = locate(draw, &card);
-    uint64_t most = round_up(draw->bytes, POOL_STEP);
-    if (result != CUDA_SUCCESS || !card || most == 0 || take_standing(&draw->claim, card, most))
+    if (result != CUDA_SUCCESS || !card || most == 0)
         return result;
     result = claim_try(&draw->claim, card, COST_KNOWN, most);
     if (result == CUDA_SUCCESS || (result == CUDA_ERROR_OUT_OF_MEMORY && risk_cushion(card, draw)))
@@ -224,19 +247,35 @@ static CUresult begin(struct draw *draw)
     return claim_open(&draw->claim, card, COST_KNOWN, most);
 }
 
+static CUresult begin(struct draw *draw)
+{
+    uint64_t most = round_up(draw->bytes, POOL_STEP);
+    draw->is_of_current_pool = !draw->pool;
+    CUresult result = take_standing(draw, most) ? CUDA_SUCCESS : claim_anew(draw, most);
+    if (draw->claim.card)
+        draw->pool_changes = atomic_load(&draw->claim.card->pool_changes);
+    return result;
+}
+
+/* A change that another thread has seen meanwhile may be this request's. It is then counted, and
+ * the claim is no longer room to spare. */
 static CUresult end(const struct draw *draw, CUresult result)
 {
     struct card *card = draw->claim.card;
     if (!card)
         return result;
     card_lock(card);
-    struct pool *pool = pool_get(card, draw->pool);
-    uint64_t standing = card->standing + draw->claim.bytes;
-    if (pool && !pool_refresh(card, pool) && !draw->has_cushion &&
-        standing <= smaller(MOST_STANDING, card->size / 16))
-        card->standing = standing;
-    else
+    bool is_known = draw->was_standing || pool_get(card, draw->pool);
+    card->knows_current_pool |= is_known && !draw->was_standing && draw->is_of_current_pool;
+    uint64_t kept = card->standing + card->drawn + draw->claim.bytes;
+    if (is_known && !draw->has_cushion && draw->pool_changes == atomic_load(&card->pool_changes) &&
+        kept <= smaller(MOST_STANDING, card->size / 16)) {
+        card->drawn += draw->claim.bytes;
+        if (!draw->was_standing || card->is_tallied)
+            ask_pools(card);
+    } else {
         claim_close_locked(&draw->claim);
+    }
     card_unlock(card);
     return result;
 }
