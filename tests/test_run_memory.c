@@ -397,6 +397,21 @@ SIMULATED(small_requests_share_one_question_to_the_pool, "")
                 questions + 25);
 }
 
+SIMULATED(a_small_standing_claim_is_not_in_the_way_of_a_larger_one, "")
+{
+    RUN_WITH(FLAGS);
+    use_primary_context(0);
+    CUmemoryPool pool = new_pool_that_keeps_all();
+    uint64_t readings = 0;
+    for (int round = 0; round < 20; round++) {
+        CUdeviceptr address = 0;
+        readings = round == 4 ? sim.calls("nvmlDeviceGetComputeRunningProcesses") : readings;
+        CU(cuda.MemAllocFromPoolAsync(&address, round % 2 ? 64 * MIB : 96 * MIB, pool, NULL));
+        CU(cuda.MemFreeAsync(address, NULL));
+    }
+    assert_int_equal(sim.calls("nvmlDeviceGetComputeRunningProcesses"), readings);
+}
+
 TEST_ON(a_pool_that_grows_before_it_is_asked_passes_no_quota, "nvml=missing")
 {
     RUN_WITH(FLAGS);

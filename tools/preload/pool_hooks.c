@@ -257,6 +257,19 @@ static CUresult begin(struct draw *draw)
     return result;
 }
 
+/* Keeps as much of a claim as the limit allows. Were it all or nothing, small claims could stand
+ * for good in the way of a larger one, which would then go to the ledger at every request. */
+static void keep_claim(struct card *card, const struct draw *draw)
+{
+    uint64_t room = excess(smaller(MOST_STANDING, card->size / 16), card->standing + card->drawn);
+    uint64_t kept = smaller(draw->claim.bytes, room);
+    card->drawn += kept;
+    if (kept < draw->claim.bytes)
+        claim_close_locked(&(struct claim){card, draw->claim.bytes - kept});
+    else if (!draw->was_standing || card->is_tallied)
+        ask_pools(card);
+}
+
 /* A change that another thread has seen meanwhile may be this request's. It is then counted, and
  * the claim is no longer room to spare. */
 static CUresult end(const struct draw *draw, CUresult result)
@@ -267,15 +280,10 @@ static CUresult end(const struct draw *draw, CUresult result)
     card_lock(card);
     bool is_known = draw->was_standing || pool_get(card, draw->pool);
     card->knows_current_pool |= is_known && !draw->was_standing && draw->is_of_current_pool;
-    uint64_t kept = card->standing + card->drawn + draw->claim.bytes;
-    if (is_known && !draw->has_cushion && draw->pool_changes == atomic_load(&card->pool_changes) &&
-        kept <= smaller(MOST_STANDING, card->size / 16)) {
-        card->drawn += draw->claim.bytes;
-        if (!draw->was_standing || card->is_tallied)
-            ask_pools(card);
-    } else {
+    if (is_known && !draw->has_cushion && draw->pool_changes == atomic_load(&card->pool_changes))
+        keep_claim(card, draw);
+    else
         claim_close_locked(&draw->claim);
-    }
     card_unlock(card);
     return result;
 }
