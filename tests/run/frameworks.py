@@ -3,8 +3,9 @@
 
 Usage: frameworks.py BUILD_FOLDER [ROUNDS]
 
-It needs nvcc, PyTorch with torchvision, CuPy, JAX, nvidia-ml-py, and about 60 GiB of the GPU: all
+It needs nvcc, PyTorch with torchvision, CuPy, JAX, nvidia-ml-py, and about 65 GiB of the GPU: all
 programs start at once. Each that trains has a twin that runs bare, with which it then takes turns.
+A second bare twin shows how far two processes differ with no quota at all.
 """
 
 import contextlib
@@ -94,7 +95,7 @@ def race(name: str, twins: tuple[Program, Program], rounds: int) -> None:
     low = max(0, rounds // 2 - math.isqrt(rounds))  # the median's 95% interval, by rank
     print(
         f"{name}: a step takes {1e3 * statistics.median(times[0]):.2f} ms bare,",
-        f"and {statistics.median(changes):+.2f}% under the quota",
+        f"and {statistics.median(changes):+.2f}% in its twin",
         f"({changes[low]:+.2f} to {changes[-1 - low]:+.2f})",
         flush=True,
     )
@@ -111,6 +112,7 @@ def main(build: Path, rounds: int, folder: Path) -> bool:
     python = [sys.executable, HERE / "programs.py"]
     sampler = Sampler()
     bare = {name: Program([*python, kind, 0], mode) for name, (kind, mode) in TRAINERS.items()}
+    control = Program([*python, "fcn", 0])
     held = {
         name: Program([*run, *python, kind, CARD], mode) for name, (kind, mode) in TRAINERS.items()
     }
@@ -126,10 +128,12 @@ def main(build: Path, rounds: int, folder: Path) -> bool:
     losses = {name: program.answer() for name, program in bare.items()}
     for name in held.keys() - bare.keys():
         held[name].process.wait()
+    if control.answer() and losses["PyTorch"]:
+        race("PyTorch, with a bare twin", (bare["PyTorch"], control), rounds)
     for name in bare:
         if answers[name] and losses[name]:
             race(name, (bare[name], held[name]), rounds)
-    for program in [*bare.values(), *held.values()]:
+    for program in [control, *bare.values(), *held.values()]:
         program.process.stdin.close()
 
     has_passed = True
