@@ -15,6 +15,15 @@ struct map {
     size_t count;
 };
 
+/* A key for text, by FNV-1a. Two texts may have the same one. */
+static inline uint64_t map_hash_text(const char *text)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
 /* 0 if the key is absent. */
 uint64_t map_get(const struct map *map, uint64_t key);
 

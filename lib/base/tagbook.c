@@ -34,15 +34,6 @@ static uint64_t this_thread(void)
     return own;
 }
 
-/* FNV-1a. */
-static uint64_t hash_of(const char *text)
-{
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (; *text; text++)
-        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
 static struct tag *create_tag(struct tagbook *book, const char *text, uint64_t hash)
 {
     size_t size = strlen(text) + 1;
@@ -61,7 +52,7 @@ static struct tag *create_tag(struct tagbook *book, const char *text, uint64_t h
 /* A reference, or NULL if the host is out of memory. */
 static struct tag *get_tag(struct tagbook *book, const char *text)
 {
-    uint64_t hash = hash_of(text);
+    uint64_t hash = map_hash_text(text);
     struct tag *tag = find(&book->by_hash, hash);
     while (tag && strcmp(tag->text, text) != 0)
         tag = tag->twin;
@@ -76,7 +67,7 @@ static void release_tag(struct tagbook *book, struct tag *tag)
 {
     if (!tag || --tag->references > 0)
         return;
-    uint64_t hash = hash_of(tag->text);
+    uint64_t hash = map_hash_text(tag->text);
     struct tag *first = find(&book->by_hash, hash);
     struct tag **link = &first;
     while (*link != tag)

@@ -20,7 +20,10 @@ static void *driver;
 static CUfunction kernel;
 static CUstream stream;
 
-#define CALL(symbol) (__extension__(__typeof__(symbol) *) dlsym(driver, TEXT(symbol)))
+/* As the C library's dlsym() finds it, or else as the preloaded one does. */
+#define ENTRY(symbol, is_hooked)                                                                   \
+    (__extension__(__typeof__(symbol) *)((is_hooked) ? dlsym : own_dlsym)(driver, TEXT(symbol)))
+#define CALL(symbol) ENTRY(symbol, true)
 #define TEXT(expanded) #expanded
 
 static void check(CUresult result)
@@ -37,10 +40,6 @@ static double nanoseconds(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
 }
-
-/* As the C library's dlsym() finds it, or else as the preloaded one does. */
-#define ENTRY(symbol, is_hooked)                                                                   \
-    (__extension__(__typeof__(symbol) *)((is_hooked) ? dlsym : own_dlsym)(driver, TEXT(symbol)))
 
 static double time_launch(bool is_hooked, unsigned blocks)
 {

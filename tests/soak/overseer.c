@@ -5,7 +5,6 @@
 #include "base/patience.h"
 #include "driver/nvml_abi.h"
 
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,8 +28,6 @@ struct gauge {
 
 static struct {
     int pids[PROCESSES];
-    nvml_list_fn *list;
-    struct nvml_device *gpu;
     uint64_t worked; /* nanoseconds */
     uint64_t samples;
     uint64_t lapses; /* NVML may fail while another program comes or goes */
@@ -104,30 +101,12 @@ PRINTF_LIKE(1) static _Noreturn void give_up(const char *format, ...)
 
 /* ---- Watching ---- */
 
-static void bind_nvml(const char *name, void *entry)
-{
-    void *address = dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_NOLOAD), name);
-    assert_non_null(address);
-    memcpy(entry, &address, sizeof address);
-}
-
-static void start_nvml(void)
-{
-    berth_device_info info;
-    nvml_find_fn *find = NULL;
-    nvml_used(0); /* loads the one that goes with the driver */
-    bind_nvml("nvmlDeviceGetHandleByUUID", &find);
-    bind_nvml("nvmlDeviceGetComputeRunningProcesses_v3", &overseer.list);
-    OK(berth_device_describe(0, &info, sizeof info));
-    assert_int_equal(find(info.uuid, &overseer.gpu), NVML_RESULT_SUCCESS);
-}
-
 /* From one list: figures that were read one by one would not add up to any moment's. */
 static bool read_nvml(uint64_t used[PROCESSES])
 {
     static struct nvml_process listed[1024];
     unsigned count = COUNT_OF(listed);
-    if (overseer.list(overseer.gpu, &count, listed) != NVML_RESULT_SUCCESS)
+    if (!nvml_list(0, listed, &count))
         return false;
     for (unsigned i = 0; i < count; i++)
         for (int rank = 0; rank < PROCESSES; rank++)
@@ -279,7 +258,7 @@ TEST(processes_under_pressure_keep_their_contents_and_their_quotas_and_return_ev
     uint64_t seconds = setting("BERTH_SOAK_SECONDS", 2);
     alarm((unsigned)seconds + 6 * SECONDS_OF_PATIENCE);
     start_processes();
-    start_nvml();
+    nvml_used(0); /* loads NVML before the work begins */
     begin(STAGE_WORKING);
     oversee_work(seconds * SECOND);
     begin(STAGE_EMPTYING);

@@ -91,7 +91,7 @@ berth_sim_stats inspect(int gpu)
 }
 
 /* Of one process, or with 0 of all. */
-static uint64_t nvml_used_by(int ordinal, unsigned pid)
+bool nvml_list(int ordinal, struct nvml_process *processes, unsigned *count)
 {
     static nvml_find_fn *find;
     static nvml_list_fn *list;
@@ -104,11 +104,16 @@ static uint64_t nvml_used_by(int ordinal, unsigned pid)
     }
     berth_device_info info;
     struct nvml_device *device = NULL;
-    struct nvml_process processes[256];
-    unsigned count = 256;
     assert_int_equal(berth_device_describe(ordinal, &info, sizeof info), BERTH_OK);
     assert_int_equal(find(info.uuid, &device), NVML_RESULT_SUCCESS);
-    assert_int_equal(list(device, &count, processes), NVML_RESULT_SUCCESS);
+    return list(device, count, processes) == NVML_RESULT_SUCCESS;
+}
+
+static uint64_t nvml_used_by(int ordinal, unsigned pid)
+{
+    struct nvml_process processes[256];
+    unsigned count = 256;
+    assert_true(nvml_list(ordinal, processes, &count));
     uint64_t used = 0;
     for (unsigned i = 0; i < count; i++)
         used += !pid || processes[i].pid == pid ? processes[i].used : 0;

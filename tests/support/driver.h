@@ -51,6 +51,10 @@ berth_sim_stats inspect(int gpu);
 uint64_t nvml_used(int ordinal);
 uint64_t nvml_used_by_all(int ordinal);
 
+/* One reading of its list of processes; `count` is the room on the way in. False if that failed. */
+struct nvml_process;
+bool nvml_list(int ordinal, struct nvml_process *processes, unsigned *count);
+
 bool has_primary_context(int ordinal);
 CUcontext current_context(void);
 

@@ -5,18 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* FNV-1a. */
-static uint64_t hash_of(const char *text)
-{
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (; *text; text++)
-        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
 uint32_t dictionary_add(struct dictionary *dictionary, const char *text)
 {
-    uint64_t key = hash_of(text);
+    uint64_t key = map_hash_text(text);
     for (uint64_t number; (number = map_get(&dictionary->numbers, key)); key++)
         if (strcmp(dictionary->texts[number - 1], text) == 0)
             return (uint32_t)number;
