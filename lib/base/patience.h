@@ -10,6 +10,11 @@
 /* Nanoseconds, from an origin that never moves. */
 uint64_t clock_now(void);
 
+static inline double seconds_since(uint64_t start)
+{
+    return (double)(clock_now() - start) / SECOND;
+}
+
 /* Zeroed memory has not begun to wait. */
 struct patience {
     uint64_t start;

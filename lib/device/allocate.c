@@ -7,10 +7,10 @@
 #include "device/wait.h"
 #include "memory/hit.h"
 
-static berth_status tag_or_give_back(berth_device *device, struct request *request)
+/* For a step that follows an allocation: if it has failed, the block goes back. */
+static berth_status undo_if_failed(berth_status status, berth_device *device,
+                                   struct request *request)
 {
-    const char *tag = tag_of_scope(device);
-    berth_status status = tag ? berth_tag(device, request->address, tag) : BERTH_OK;
     if (status != BERTH_OK) {
         berth_free(device, request->address);
         request->address = 0;
@@ -32,16 +32,15 @@ static berth_status serve(berth_device *device, struct request *request)
     uint64_t stream = trace_key(device, request->cache->timeline);
     roster_unpin(request->cache);
 
-    if (request->refusal.status) {
-        if (device->trace)
-            trace_refusal(device->trace, request->least, stream);
-        return fail_refused(device, NULL, &request->refusal);
-    }
+    if (request->refusal.status)
+        return fail_refused(device, NULL, stream, &request->refusal);
     if (request->status != BERTH_OK)
         return request->status;
     if (device->trace)
         trace_allocation(device->trace, request->address, request->bytes, stream);
-    return tag_or_give_back(device, request);
+    const char *tag = tag_of_scope(device);
+    return tag ? undo_if_failed(berth_tag(device, request->address, tag), device, request)
+               : BERTH_OK;
 }
 
 berth_status device_spend(berth_device *device, struct expense *expense)
@@ -57,11 +56,8 @@ berth_status device_spend(berth_device *device, struct expense *expense)
 
         if (!refusal.status)
             return status;
-        if (wait_and_try_again(device, &tries, &refusal))
-            continue;
-        if (device->trace)
-            trace_refusal(device->trace, refusal.requested, 0);
-        return fail_refused(device, expense->purpose, &refusal);
+        if (!wait_and_try_again(device, &tries, &refusal))
+            return fail_refused(device, expense->purpose, 0, &refusal);
     }
 }
 
@@ -78,11 +74,7 @@ static berth_status serve_capture(berth_device *device, const berth_stream *stre
         status = serve(device, request);
     if (status == BERTH_OK && request->address)
         status = device_record_capture(device, request->address, stream, capture);
-    if (status != BERTH_OK) {
-        berth_free(device, request->address);
-        request->address = 0;
-    }
-    return status;
+    return undo_if_failed(status, device, request);
 }
 
 /* `stream` is NULL for a native one. */

@@ -102,15 +102,12 @@ static berth_device *find_full(berth_device *device, const berth_refusal *refusa
 struct holders_text holders_name(berth_device *device, const berth_refusal *refusal)
 {
     struct podium podium = {0};
-    struct gpu *gpu = device->allocator.account.gpu;
-    pthread_mutex_lock(&gpu->growth);
     if (refusal->flags & BERTH_USAGE_GROUP_FULL) {
-        rank_processes(&podium, gpu);
+        rank_processes(&podium, device->allocator.account.gpu);
     } else {
         FOR_EACH_MEMBER (member, &find_full(device, refusal)->allocator)
             rank_member(&podium, device_of(member), device);
     }
-    pthread_mutex_unlock(&gpu->growth);
 
     struct holders_text holders = {""};
     if (!podium.places[0].bytes ||

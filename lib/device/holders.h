@@ -9,7 +9,7 @@ struct holders_text {
 };
 
 /* A sentence on the largest under the quota that was in the way: a group's processes, or tags and
- * partitions. It is empty if there is nobody to tell apart. Takes the growth lock. */
+ * partitions. It is empty if there is nobody to tell apart. Needs the growth lock. */
 struct holders_text holders_name(berth_device *device, const berth_refusal *refusal);
 
 #endif

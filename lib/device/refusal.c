@@ -82,20 +82,25 @@ berth_status fail_refused_context(const berth_refusal *refusal)
         SIZE_TEXT(refusal->quota));
 }
 
+/* Needs the growth lock. */
 static void remember(berth_device *device, const berth_refusal *refusal)
 {
     const char *tag = tag_of_scope(device);
     atomic_fetch_add(&device->refusals, 1);
-    pthread_mutex_lock(&device->allocator.account.gpu->growth);
     struct recent_refusal *recent = &device->recent[device->recent_count++ % RECENT_REFUSALS];
     recent->figures = *refusal;
     snprintf(recent->tag, sizeof recent->tag, "%s", tag ? tag : "");
-    pthread_mutex_unlock(&device->allocator.account.gpu->growth);
 }
 
-berth_status fail_refused(berth_device *device, const char *purpose, const berth_refusal *refusal)
+berth_status fail_refused(berth_device *device, const char *purpose, uint64_t stream_key,
+                          const berth_refusal *refusal)
 {
+    if (device->trace)
+        trace_refusal(device->trace, refusal->requested, stream_key);
+    pthread_mutex_lock(&device->allocator.account.gpu->growth);
     remember(device, refusal);
+    struct holders_text holders = holders_name(device, refusal);
+    pthread_mutex_unlock(&device->allocator.account.gpu->growth);
     last_refusal = *refusal;
     return fail(refusal->status,
                 "GPU %d cannot give %s%s%s: %s, with %s of %soverhead and %s held (%s in use); at "
@@ -104,7 +109,7 @@ berth_status fail_refused(berth_device *device, const char *purpose, const berth
                 purpose ? purpose : "", reason_for(refusal).text, SIZE_TEXT(refusal->overhead),
                 refusal->flags & BERTH_USAGE_OVERHEAD_ESTIMATED ? "estimated " : "",
                 SIZE_TEXT(refusal->held), SIZE_TEXT(refusal->in_use), SIZE_TEXT(refusal->available),
-                holders_name(device, refusal).text, remedy(refusal));
+                holders.text, remedy(refusal));
 }
 
 void failure_save(struct failure *failure)

@@ -1,10 +1,10 @@
 /* berth peers */
+#include "base/patience.h"
 #include "cli.h"
 
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     MOST_DEVICES = 64,
@@ -37,13 +37,6 @@ static const char *const reason_names[] = {
     [BERTH_REASON_CANNOT_ENABLE] = "cannot_enable", [BERTH_REASON_CORRUPTS] = "corrupts",
 };
 
-static double seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 /* The best round, of which the first also sets the route's buffers up. */
 static berth_status measure(berth_device *from, berth_device *to, double *speed)
 {
@@ -54,12 +47,12 @@ static berth_status measure(berth_device *from, berth_device *to, double *speed)
     if (status == BERTH_OK)
         status = berth_array_create(to, BERTH_U8, 1, &length, 0, NULL, &destination);
     for (int round = 0; round < ROUNDS && status == BERTH_OK; round++) {
-        double start = seconds();
+        uint64_t start = clock_now();
         for (int i = 0; i < COPIES && status == BERTH_OK; i++)
             status = berth_array_copy(source, destination, NULL);
         if (status == BERTH_OK)
             status = berth_array_synchronize(destination);
-        double this_round = (double)(COPIES * SAMPLE_BYTES) / (seconds() - start);
+        double this_round = (double)(COPIES * SAMPLE_BYTES) / seconds_since(start);
         *speed = this_round > *speed ? this_round : *speed;
     }
     berth_array_release(source);

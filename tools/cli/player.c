@@ -1,6 +1,7 @@
 #include "player.h"
 
 #include "base/options.h"
+#include "base/patience.h"
 #include "progress.h"
 #include "stage.h"
 
@@ -8,14 +9,14 @@
 
 static void play_script(struct stage *stage, struct outcome *outcome)
 {
-    double start = seconds_now();
+    uint64_t start = clock_now();
     struct cue cue;
     while (outcome->status == BERTH_OK && stage_advance(stage, &cue)) {
         outcome->status = stage_perform(stage, cue);
         if (outcome->status != BERTH_OK)
             outcome->line = cue.line;
     }
-    outcome->seconds = seconds_now() - start;
+    outcome->seconds = seconds_since(start);
 
     berth_device_counters(stage->device, &outcome->counters, sizeof outcome->counters);
     berth_status status = berth_device_usage(stage->device, &outcome->usage, sizeof outcome->usage);

@@ -1,13 +1,14 @@
 /* Only a carriage return and spaces are used, which the simplest terminal knows. */
 #include "progress.h"
 
+#include "base/patience.h"
+
 #include <stdarg.h>
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
-#define SILENT_SECONDS 0.5
-#define SECONDS_APART 0.1
+#define SILENT_TIME (SECOND / 2)
+#define TIME_APART (SECOND / 10)
 
 enum {
     ITEMS_APART = 64, /* between looks at the clock */
@@ -15,22 +16,15 @@ enum {
 
 static struct {
     bool is_enabled;
-    double due;
+    uint64_t due;
     int width; /* of what shows now */
     char name[48];
 } line;
 
-double seconds_now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
 void progress_enable(void)
 {
     line.is_enabled = isatty(STDERR_FILENO);
-    line.due = seconds_now() + SILENT_SECONDS;
+    line.due = clock_now() + SILENT_TIME;
 }
 
 void progress_name(const char *format, ...)
@@ -43,7 +37,7 @@ void progress_name(const char *format, ...)
 
 static bool is_due(uint32_t count)
 {
-    return line.is_enabled && count % ITEMS_APART == 0 && seconds_now() >= line.due;
+    return line.is_enabled && count % ITEMS_APART == 0 && clock_now() >= line.due;
 }
 
 static PRINTF_LIKE(1) void show(const char *format, ...)
@@ -54,7 +48,7 @@ static PRINTF_LIKE(1) void show(const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     line.width = fprintf(stderr, "\r%-*s", line.width, text) - 1;
-    line.due = seconds_now() + SECONDS_APART;
+    line.due = clock_now() + TIME_APART;
 }
 
 void progress_update(uint32_t done, uint32_t total)

@@ -18,7 +18,4 @@ void progress_count(const char *what, uint32_t count);
 /* Before any other output. */
 void progress_erase(void);
 
-/* On a clock that never goes back. */
-double seconds_now(void);
-
 #endif
