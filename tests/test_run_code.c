@@ -12,11 +12,15 @@ static void do_nothing(const berth_sim_launch *launch)
     (void)launch;
 }
 
-/* A kernel with this much local memory. */
-static CUresult load(size_t local_bytes, CUmodule *module, CUfunction *out)
+struct ptx {
+    char text[512];
+};
+
+/* Of a kernel with this much local memory. */
+static struct ptx ptx_with(size_t local_bytes)
 {
-    char ptx[512];
-    snprintf(ptx, sizeof ptx,
+    struct ptx ptx;
+    snprintf(ptx.text, sizeof ptx.text,
              ".version 7.0\n.target sm_70\n.address_size 64\n.global .u32 result;\n"
              ".visible .entry deep() {\n"
              "  .local .b8 table[%zu]; .reg .u32 x, y; .reg .u64 first, at;\n"
@@ -25,10 +29,15 @@ static CUresult load(size_t local_bytes, CUmodule *module, CUfunction *out)
              "  mad.wide.u32 at, y, 1, first; ld.local.u8 x, [at];\n"
              "  st.global.u32 [result], x; ret;\n}\n",
              local_bytes);
+    return ptx;
+}
+
+static CUresult load(size_t local_bytes, CUmodule *module, CUfunction *out)
+{
     if (simulated)
         sim.register_kernel(&(berth_sim_kernel){"deep", do_nothing, .local_bytes = local_bytes},
                             sizeof(berth_sim_kernel));
-    CUresult result = cuda.ModuleLoadData(module, ptx);
+    CUresult result = cuda.ModuleLoadData(module, ptx_with(local_bytes).text);
     return result == CUDA_SUCCESS ? cuda.ModuleGetFunction(out, *module, "deep") : result;
 }
 
@@ -81,16 +90,55 @@ SIMULATED(local_memory_counts_without_nvml_too, "nvml=missing")
     try_local_memory();
 }
 
-SIMULATED(a_later_launch_asks_only_for_the_current_context, "")
+static uint64_t calls_of_later_launches(CUfunction kernel)
 {
-    RUN_WITH("--quota 3GiB");
-    use_primary_context(0);
-    CUfunction kernel = kernel_with(2 * KIB);
     CU(launch(kernel, NULL));
     uint64_t calls = sim.calls(NULL);
     for (int i = 0; i < 100; i++)
         CU(launch(kernel, NULL));
-    assert_int_equal(sim.calls(NULL) - calls, 200);
+    return sim.calls(NULL) - calls;
+}
+
+SIMULATED(a_later_launch_asks_for_its_context_only_among_several, "")
+{
+    RUN_WITH("--quota 3GiB");
+    use_primary_context(0);
+    assert_int_equal(calls_of_later_launches(kernel_with(2 * KIB)), 100);
+    CU(cuda.CtxCreate(&(CUcontext){NULL}, 0, 0));
+    assert_int_equal(calls_of_later_launches(kernel_with(2 * KIB)), 200);
+}
+
+static void *find_entry(const char *name)
+{
+    void *address = NULL;
+    cuda.GetProcAddress(name, &address, 12000, 0, NULL);
+    return address;
+}
+
+#define FIND_ENTRY(name) (__extension__(__typeof__(name) *) find_entry(#name))
+
+TEST(a_kernel_of_a_library_is_charged_in_each_context)
+{
+    if (simulated)
+        skip_because("the simulator has no libraries");
+    RUN_WITH("--quota 3GiB");
+    use_primary_context(0);
+    CUlibrary library = NULL;
+    CUkernel kernel = NULL;
+    CU(FIND_ENTRY(cuLibraryLoadData)(&library, ptx_with(4 * KIB).text, NULL, NULL, 0, NULL, NULL,
+                                     0));
+    CU(FIND_ENTRY(cuLibraryGetKernel)(&kernel, library, "deep"));
+    CU(launch((CUfunction)kernel, NULL));
+    CU(cuda.CtxSynchronize());
+
+    CUdeviceptr rest = 0;
+    CU(cuda.CtxCreate(&(CUcontext){NULL}, 0, 0));
+    CU(cuda.MemAlloc(&rest, free_memory()));
+    REFUSED(launch((CUfunction)kernel, NULL));
+    CU(cuda.MemFree(rest));
+    CU(launch((CUfunction)kernel, NULL));
+    CU(cuda.CtxSynchronize());
+    expect_within(3 * GIB);
 }
 
 SIMULATED(the_headroom_covers_modules_which_then_count, "module=40MiB")

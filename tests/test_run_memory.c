@@ -333,14 +333,16 @@ SIMULATED(trimming_a_gpus_graphs_measures_that_gpu, "")
 }
 
 /* Through the C library's dlsym(), which is among the driver's dependencies. */
-static PFN_cuDevicePrimaryCtxRelease_v11000 unhooked_release(void)
+static void *find_unhooked(const char *symbol)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     __typeof__(dlsym) *look_up = __extension__(__typeof__(dlsym) *) dlsym(driver, "dlsym");
-    void *release = look_up(driver, "cuDevicePrimaryCtxRelease_v2");
-    assert_non_null(release);
-    return __extension__(PFN_cuDevicePrimaryCtxRelease_v11000) release;
+    void *entry = look_up(driver, symbol);
+    assert_non_null(entry);
+    return entry;
 }
+
+#define UNHOOKED(symbol) (__extension__(__typeof__(symbol) *) find_unhooked(#symbol))
 
 /* Destroying a green context releases the primary one, and no hook sees that. */
 SIMULATED(a_primary_context_that_ends_unseen_is_credited_at_its_next_start, "")
@@ -349,7 +351,7 @@ SIMULATED(a_primary_context_that_ends_unseen_is_credited_at_its_next_start, "")
     use_primary_context(0);
     uint64_t before = free_memory();
     CU(take_managed(&(uint64_t){0}, GIB));
-    CU(unhooked_release()(0));
+    CU(UNHOOKED(cuDevicePrimaryCtxRelease_v2)(0));
     use_primary_context(0);
     assert_int_equal(free_memory(), before);
 }
@@ -395,6 +397,41 @@ SIMULATED(small_requests_share_one_question_to_the_pool, "")
         CU(cuda.MemAllocAsync(&(CUdeviceptr){0}, KIB, NULL));
     assert_true(sim.calls("cuMemPoolGetAttribute") + sim.calls("cuDeviceGetMemPool") <=
                 questions + 25);
+}
+
+SIMULATED(a_pools_request_asks_for_no_context_while_there_is_one, "")
+{
+    RUN_WITH(FLAGS);
+    warm_the_pool();
+    uint64_t questions = sim.calls("cuCtxGetCurrent");
+    for (int i = 0; i < 100; i++)
+        CU(cuda.MemAllocAsync(&(CUdeviceptr){0}, KIB, NULL));
+    assert_int_equal(sim.calls("cuCtxGetCurrent"), questions);
+}
+
+static void expect_no_room_in_second_gpu(__typeof__(cuDevicePrimaryCtxRetain) *retain)
+{
+    CUcontext context = NULL;
+    warm_the_pool();
+    CU(retain(&context, 1));
+    CU(cuda.CtxSetCurrent(context));
+    CU(cuda.MemAlloc(&(CUdeviceptr){0}, 2 * MIB));
+    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory()));
+    REFUSED(cuda.MemAllocAsync(&(CUdeviceptr){0}, 32 * MIB, NULL));
+}
+
+SIMULATED(a_standing_claim_serves_no_other_gpu, "gpus=2")
+{
+    RUN_WITH(FLAGS);
+    load_cuda();
+    expect_no_room_in_second_gpu(cuda.DevicePrimaryCtxRetain);
+}
+
+SIMULATED(nor_one_whose_context_was_made_unseen, "gpus=2")
+{
+    RUN_WITH(FLAGS);
+    load_cuda();
+    expect_no_room_in_second_gpu(UNHOOKED(cuDevicePrimaryCtxRetain));
 }
 
 SIMULATED(a_small_standing_claim_is_not_in_the_way_of_a_larger_one, "")

@@ -119,5 +119,11 @@ int main(void)
     check(CALL(cuMemPoolSetAttribute)(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
                                       &(cuuint64_t){UINT64_MAX}));
     race("a pool's request and its free", time_request, 1 << 20);
+
+    PFN_cuCtxCreate_v3020 create =
+        __extension__(PFN_cuCtxCreate_v3020) dlsym(driver, "cuCtxCreate_v2");
+    check(create(&(CUcontext){NULL}, 0, 0));
+    check(CALL(cuCtxSetCurrent)(context));
+    race("a launch, with a second context", time_launch, 1);
     return EXIT_SUCCESS;
 }

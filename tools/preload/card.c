@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "context/native.h"
+#include "contexts.h"
 #include "hook.h"
 #include "pool.h"
 #include "quota/group.h"
@@ -83,7 +84,11 @@ CUresult place_of_stream(CUstream stream, struct place *out)
     if (result == CUDA_SUCCESS)
         result = out->context == current ? cu.CtxGetDevice(&device)
                                          : driver_device_of(out->context, &device);
-    return result == CUDA_SUCCESS ? card_of_device(device, &out->card) : result;
+    if (result == CUDA_SUCCESS)
+        result = card_of_device(device, &out->card);
+    if (result == CUDA_SUCCESS)
+        contexts_meet(*out);
+    return result;
 }
 
 /* The process never leaves: its share must last until the driver has its memory back. */

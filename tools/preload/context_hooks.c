@@ -175,6 +175,7 @@ UNCHECKED_HOOK(GreenCtxCreate, 12040, , void *out, void *resources, CUdevice dev
     CUresult result = DevicePrimaryCtxRetain_hook(&(CUcontext){NULL}, device);
     if (result != CUDA_SUCCESS)
         return result;
+    contexts_note_several();
     struct card *card = NULL;
     struct claim claim;
     result = card_of_device(device, &card);

@@ -1,5 +1,6 @@
 #include "contexts.h"
 
+#include "base/fork.h"
 #include "base/host.h"
 #include "holdings.h"
 #include "quota/overhead.h"
@@ -15,6 +16,31 @@ struct record {
 /* Taken after a card's lock. A record goes only under both. */
 static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list records = {&records, &records};
+
+atomic_bool contexts_are_several;
+static _Atomic(CUcontext) first_context;
+static struct card *_Atomic first_card;
+
+void contexts_note_several(void)
+{
+    if (!atomic_load(&contexts_are_several) && !atomic_exchange(&contexts_are_several, true))
+        seen_clear();
+}
+
+void contexts_meet(struct place place)
+{
+    CUcontext first = atomic_load(&first_context);
+    if (!first && atomic_compare_exchange_strong(&first_context, &first, place.context))
+        atomic_store(&first_card, place.card);
+    else if (first != place.context)
+        contexts_note_several();
+}
+
+struct card *contexts_only_card(void)
+{
+    struct card *card = atomic_load(&first_card);
+    return atomic_load(&contexts_are_several) || is_forked() ? NULL : card;
+}
 
 /* By its context, or with none the primary one of a card. Needs the lock. */
 static struct record *find(struct place place)
@@ -84,6 +110,7 @@ void contexts_note_stack(struct place place)
 
 void contexts_add(struct place place, bool is_primary)
 {
+    contexts_meet(place);
     struct record *record = host_allocate(sizeof *record);
     if (!record)
         return;
@@ -100,6 +127,10 @@ void contexts_add(struct place place, bool is_primary)
 
 void contexts_remove(struct place place)
 {
+    if (atomic_load(&first_context) == place.context) {
+        atomic_store(&first_card, NULL);
+        atomic_store(&first_context, NULL);
+    }
     seen_clear();
     holdings_forget(place.context);
     card_lock(place.card);

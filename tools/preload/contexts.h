@@ -4,6 +4,17 @@
 
 #include "card.h"
 
+/* Set for good once two have existed together. Until then a hook need not ask the driver which
+ * context a call is for, which would be most of what it costs. */
+extern HIDDEN atomic_bool contexts_are_several;
+void contexts_note_several(void);
+
+/* For every one that a hook comes across, since some are made where no hook sees it. */
+void contexts_meet(struct place place);
+
+/* The card of the only one, or NULL. */
+struct card *contexts_only_card(void);
+
 /* These take the card's lock. */
 
 /* A new one counts for its cautious size wherever NVML cannot measure it. */

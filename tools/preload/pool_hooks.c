@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/map.h"
 #include "claim.h"
+#include "contexts.h"
 #include "hook.h"
 #include "pool.h"
 
@@ -173,14 +174,20 @@ static void ask_pools(struct card *card)
         card_settle(card);
 }
 
+/* NULL if it has none. A card may come for a stream that the driver will reject. */
+static struct card *card_of_stream(CUstream stream)
+{
+    struct place place = {contexts_only_card()};
+    return place.card || place_of_stream(stream, &place) == CUDA_SUCCESS ? place.card : NULL;
+}
+
 /* The fast path. It does not ask whether the stream is capturing: the claim would only come back.
  */
 static bool take_standing(struct draw *draw, uint64_t bytes)
 {
-    struct place place = {draw->pool ? card_of_pool(draw->pool) : NULL};
-    if ((!draw->pool && place_of_stream(draw->stream, &place) != CUDA_SUCCESS) || !place.card)
+    struct card *card = draw->pool ? card_of_pool(draw->pool) : card_of_stream(draw->stream);
+    if (!card)
         return false;
-    struct card *card = place.card;
     card_lock(card);
     if (bytes > card->standing && card->drawn)
         ask_pools(card);

@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-atomic_bool run_has_driver;
+static atomic_bool has_driver;
 
 static struct runs runs;
 static atomic_bool is_ending;
@@ -55,7 +55,7 @@ CUresult run_find_driver(void)
     static atomic_bool was_said;
     if (is_forked())
         return CUDA_ERROR_NOT_INITIALIZED;
-    if (likely(atomic_load(&run_has_driver)))
+    if (likely(atomic_load(&has_driver)))
         return CUDA_SUCCESS;
     CUresult result = REAL(DeviceGetCount)(&(int){0});
     if (result != CUDA_SUCCESS)
@@ -66,7 +66,7 @@ CUresult run_find_driver(void)
                                 : berth_last_error());
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    atomic_store(&run_has_driver, true);
+    atomic_store(&has_driver, true);
     return CUDA_SUCCESS;
 }
 

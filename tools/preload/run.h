@@ -18,11 +18,8 @@ const struct runs *runs_get(void);
     for (const struct terms *run = runs_get()->terms; run < runs_get()->terms + runs_get()->count; \
          run++)
 
-/* Once this is set, `cu` may be used. Its entries are the driver's own. */
-extern HIDDEN atomic_bool run_has_driver;
-
-/* Fills in `cu`, but never starts CUDA: before the program has, and in a forked child, this fails
- * as the driver's own calls do. */
+/* Fills in `cu` with the driver's own entries, but never starts CUDA: before the program has, and
+ * in a forked child, this fails as the driver's own calls do. */
 CUresult run_find_driver(void);
 
 /* Whether NVML may have been shut down, because the process is exiting. */

@@ -3,7 +3,7 @@
 #ifndef PRELOAD_SEEN_H
 #define PRELOAD_SEEN_H
 
-#include "run.h"
+#include "contexts.h"
 
 enum {
     SEEN_ROW_BITS = 12,
@@ -22,7 +22,7 @@ static inline uint64_t seen_mix(uint64_t key, uint64_t more)
 static inline uint64_t seen_key(const void *handle)
 {
     CUcontext context = NULL;
-    if (likely(atomic_load_explicit(&run_has_driver, memory_order_acquire)))
+    if (atomic_load_explicit(&contexts_are_several, memory_order_acquire))
         cu.CtxGetCurrent(&context);
     return seen_mix((uintptr_t)handle, (uintptr_t)context);
 }
