@@ -79,10 +79,15 @@ HOOK(LibraryGetGlobal, 12000, , CUdeviceptr *out, size_t *bytes, CUlibrary libra
     MEASURE_FIRST(seen_key(library), NULL, REAL(LibraryGetGlobal)(out, bytes, library, name));
 }
 
-/* Under a name, since a launch of the kernel has more to check. */
+/* Not a launch's key, since a launch has more to check. */
+static uint64_t key_of_code(const void *kernel)
+{
+    return seen_mix(seen_key(kernel), 1);
+}
+
 HOOK(KernelGetFunction, 12000, , CUfunction *out, CUkernel kernel)
 {
-    MEASURE_FIRST(seen_named_key(kernel, "code"), NULL, REAL(KernelGetFunction)(out, kernel));
+    MEASURE_FIRST(key_of_code(kernel), NULL, REAL(KernelGetFunction)(out, kernel));
 }
 
 HOOK(LibraryUnload, 12000, , CUlibrary library)
@@ -93,7 +98,7 @@ HOOK(LibraryUnload, 12000, , CUlibrary library)
 
 UNCHECKED_HOOK(FuncLoad, 12040, , CUfunction kernel)
 {
-    MEASURE_FIRST(seen_named_key(kernel, "code"), NULL, REAL(FuncLoad)(kernel));
+    MEASURE_FIRST(key_of_code(kernel), NULL, REAL(FuncLoad)(kernel));
 }
 
 HOOK(StreamCreate, 2000, , CUstream *out, unsigned flags)
@@ -141,7 +146,7 @@ HOOK(GraphInstantiateWithParams, 12000, _ptsz, CUgraphExec *out, CUgraph graph,
 }
 
 /* An executable graph has its own context. */
-static uint64_t key_of(CUgraphExec graph)
+static uint64_t key_of_graph(CUgraphExec graph)
 {
     return seen_mix((uintptr_t)graph, 1);
 }
@@ -158,17 +163,17 @@ HOOK(GraphUpload, 11010, _ptsz, CUgraphExec graph, CUstream stream)
 
 HOOK(GraphLaunch, 10000, , CUgraphExec graph, CUstream stream)
 {
-    MEASURE_FIRST(key_of(graph), stream, REAL(GraphLaunch)(graph, stream));
+    MEASURE_FIRST(key_of_graph(graph), stream, REAL(GraphLaunch)(graph, stream));
 }
 
 HOOK(GraphLaunch, 10000, _ptsz, CUgraphExec graph, CUstream stream)
 {
-    MEASURE_FIRST(key_of(graph), stream, REAL(GraphLaunch_ptsz)(graph, stream));
+    MEASURE_FIRST(key_of_graph(graph), stream, REAL(GraphLaunch_ptsz)(graph, stream));
 }
 
 HOOK(GraphExecDestroy, 10000, , CUgraphExec graph)
 {
-    seen_remove(key_of(graph));
+    seen_remove(key_of_graph(graph));
     return settle_current(REAL(GraphExecDestroy)(graph));
 }
 
