@@ -38,7 +38,8 @@ endforeach
 
 # These open no device, or name their own backing.
 neutral = ['test_conformance', 'test_conformance_code', 'test_conformance_mapping', 'test_heap',
-           'test_listing', 'test_options', 'test_paged', 'test_run_code', 'test_run_memory']
+           'test_listing', 'test_options', 'test_paged', 'test_run_code', 'test_run_memory',
+           'test_run_pools']
 # A sanitizer makes some take minutes. So TSan leaves out those with one thread, and those that say
 # little about a backing run on only one.
 one_thread = ['test_arrays', 'test_edge_cases', 'test_heap', 'test_kills', 'test_operations',
@@ -58,8 +59,8 @@ foreach name : [
   'test_kernels', 'test_kills', 'test_ledger', 'test_listing', 'test_model', 'test_operations',
   'test_options', 'test_ordering', 'test_overhead', 'test_paged', 'test_partitions',
   'test_pressure', 'test_quota', 'test_routes', 'test_run_code', 'test_run_memory',
-  'test_run_processes', 'test_sharing', 'test_simulator', 'test_streams', 'test_tightness',
-  'test_tokens', 'test_topologies', 'test_trace', 'test_views',
+  'test_run_pools', 'test_run_processes', 'test_sharing', 'test_simulator', 'test_streams',
+  'test_tightness', 'test_tokens', 'test_topologies', 'test_trace', 'test_views',
   'scenarios/a_workers', 'scenarios/b_options', 'scenarios/c_wrong_gpu',
   'scenarios/d_callers_streams', 'scenarios/e_small_card',
 ]

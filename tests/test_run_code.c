@@ -4,9 +4,6 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#define HEADROOM (128 * MIB)
-#define REFUSED(call) assert_int_equal(call, CUDA_ERROR_OUT_OF_MEMORY)
-
 static void do_nothing(const berth_sim_launch *launch)
 {
     (void)launch;
@@ -106,6 +103,13 @@ SIMULATED(a_later_launch_asks_for_its_context_only_among_several, "")
     assert_int_equal(calls_of_later_launches(kernel_with(2 * KIB)), 100);
     CU(cuda.CtxCreate(&(CUcontext){NULL}, 0, 0));
     assert_int_equal(calls_of_later_launches(kernel_with(2 * KIB)), 200);
+
+    CUfunction kernel = kernel_with(2 * KIB);
+    CUstream stream = create_stream_in(current_context());
+    CU(launch(kernel, stream));
+    uint64_t questions = sim.calls("cuStreamGetCtx");
+    CU(launch(kernel, stream));
+    assert_int_equal(sim.calls("cuStreamGetCtx"), questions + 1);
 }
 
 static void *find_entry(const char *name)
@@ -131,9 +135,15 @@ TEST(a_kernel_of_a_library_is_charged_in_each_context)
     CU(launch((CUfunction)kernel, NULL));
     CU(cuda.CtxSynchronize());
 
+    CUcontext second = NULL;
     CUdeviceptr rest = 0;
-    CU(cuda.CtxCreate(&(CUcontext){NULL}, 0, 0));
+    CU(cuda.CtxCreate(&second, 0, 0));
+    CUstream stream = create_stream_in(second);
+    use_primary_context(0);
+    CU(launch((CUfunction)kernel, NULL));
     CU(cuda.MemAlloc(&rest, free_memory()));
+    REFUSED(launch((CUfunction)kernel, stream));
+    CU(cuda.CtxSetCurrent(second));
     REFUSED(launch((CUfunction)kernel, NULL));
     CU(cuda.MemFree(rest));
     CU(launch((CUfunction)kernel, NULL));

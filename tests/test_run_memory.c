@@ -1,14 +1,11 @@
 /* Every kind of allocation, under `berth run`. */
 #include "support/run.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
 #define QUOTA (2 * GIB)
-#define HEADROOM (128 * MIB)
 #define FLAGS "--quota 2GiB"
-#define REFUSED(call) assert_int_equal(call, CUDA_ERROR_OUT_OF_MEMORY)
 
 struct kind {
     const char *call;
@@ -82,12 +79,6 @@ static CUresult give_mipmap(uint64_t array)
 static CUresult take_pooled(uint64_t *out, size_t bytes)
 {
     return cuda.MemAllocAsync((CUdeviceptr *)out, bytes, NULL);
-}
-
-static CUresult give_pooled(uint64_t address)
-{
-    CU(cuda.MemFreeAsync(address, NULL));
-    return cuda.StreamSynchronize(NULL);
 }
 
 static const struct kind kinds[] = {
@@ -238,88 +229,18 @@ TEST_ON(physical_memory_is_charged_until_it_is_released_and_unmapped, "nvml=miss
     assert_int_equal(free_memory(), before);
 }
 
-static CUmemoryPool new_pool_that_keeps_all(void)
-{
-    CUmemoryPool pool = NULL;
-    CUmemPoolProps properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE}};
-    CU(cuda.MemPoolCreate(&pool, &properties));
-    CU(cuda.MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                                &(cuuint64_t){UINT64_MAX}));
-    return pool;
-}
-
-TEST(a_pools_idle_memory_serves_it_again_or_any_other_request)
+TEST_ON(plain_memory_that_a_stream_frees_counts_until_it_is_gone, "nvml=missing")
 {
     RUN_WITH(FLAGS);
     CUstream stream = create_stream_in(use_primary_context(0));
-    CUmemoryPool pool = new_pool_that_keeps_all();
-    CUdeviceptr address = 0;
     for (int round = 0; round < 3; round++) {
-        CU(cuda.MemAllocFromPoolAsync(&address, GIB, pool, stream));
-        delay(stream, 10000);
+        CUdeviceptr address = 0;
+        CU(cuda.MemAlloc(&address, GIB));
+        expect_within(QUOTA);
         CU(cuda.MemFreeAsync(address, stream));
+        if (!simulated) /* NVML shows it for as long as the stream is not waited for */
+            CU(cuda.StreamSynchronize(stream));
     }
-    CU(cuda.StreamSynchronize(stream));
-    assert_true(nvml_used(0) > GIB);
-    CU(cuda.MemAlloc(&address, GIB));
-    expect_within(QUOTA);
-    CU(cuda.MemFree(address));
-    uint64_t before = free_memory();
-    CU(cuda.MemAllocFromPoolAsync(&address, GIB, pool, stream));
-    CU(cuda.MemFreeAsync(address, stream));
-    CU(cuda.StreamSynchronize(stream));
-    CU(cuda.MemPoolDestroy(pool));
-    assert_in_range(free_memory(), before, before + 4 * MIB);
-}
-
-TEST(a_pool_on_a_full_card_serves_what_it_has_room_for)
-{
-    RUN_WITH(FLAGS);
-    CUdeviceptr address = 0;
-    use_primary_context(0);
-    CU(cuda.MemAllocAsync(&address, MIB, NULL));
-    CU(cuda.MemAlloc(&address, free_memory()));
-    for (int i = 0; i < 20; i++)
-        CU(cuda.MemAllocAsync(&address, MIB, NULL));
-    REFUSED(cuda.MemAllocAsync(&address, 20 * MIB, NULL));
-    expect_within(QUOTA - HEADROOM);
-}
-
-TEST(a_pool_whose_room_is_in_scraps_leaves_half_the_headroom)
-{
-    RUN_WITH(FLAGS);
-    use_primary_context(0);
-    while (cuda.MemAllocAsync(&(CUdeviceptr){0}, 33 * MIB, NULL) == CUDA_SUCCESS)
-        expect_within(QUOTA - HEADROOM / 2);
-    CU(cuda.StreamCreate(&(CUstream){NULL}, 0));
-}
-
-TEST_ON(a_destroyed_pools_live_memory_stays_charged, "nvml=missing")
-{
-    RUN_WITH(FLAGS);
-    CUdeviceptr address = 0;
-    use_primary_context(0);
-    CUmemoryPool pool = new_pool_that_keeps_all();
-    CU(cuda.MemAllocFromPoolAsync(&address, GIB, pool, NULL));
-    CU(cuda.MemPoolDestroy(pool));
-    REFUSED(cuda.MemAlloc(&address, GIB));
-}
-
-SIMULATED(a_managed_pool_that_prefers_no_gpu_counts_too, "")
-{
-    RUN_WITH(FLAGS);
-    const CUmemPoolProps managed = {(CUmemAllocationType)2};
-    CUmemoryPool pool = NULL;
-    CUdeviceptr address = 0;
-    use_primary_context(0);
-    uint64_t before = free_memory();
-    CU(cuda.MemPoolCreate(&pool, &managed));
-    CU(cuda.MemAllocFromPoolAsync(&address, GIB, pool, NULL));
-    assert_int_equal(free_memory(), before - GIB);
-    REFUSED(cuda.MemAllocFromPoolAsync(&(CUdeviceptr){0}, GIB, pool, NULL));
-    CU(give_pooled(address));
-    assert_int_equal(free_memory(), before);
 }
 
 SIMULATED(trimming_a_gpus_graphs_measures_that_gpu, "")
@@ -332,18 +253,6 @@ SIMULATED(trimming_a_gpus_graphs_measures_that_gpu, "")
     assert_int_equal(sim.calls("nvmlDeviceGetComputeRunningProcesses"), readings + 1);
 }
 
-/* Through the C library's dlsym(), which is among the driver's dependencies. */
-static void *find_unhooked(const char *symbol)
-{
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    __typeof__(dlsym) *look_up = __extension__(__typeof__(dlsym) *) dlsym(driver, "dlsym");
-    void *entry = look_up(driver, symbol);
-    assert_non_null(entry);
-    return entry;
-}
-
-#define UNHOOKED(symbol) (__extension__(__typeof__(symbol) *) find_unhooked(#symbol))
-
 /* Destroying a green context releases the primary one, and no hook sees that. */
 SIMULATED(a_primary_context_that_ends_unseen_is_credited_at_its_next_start, "")
 {
@@ -354,113 +263,6 @@ SIMULATED(a_primary_context_that_ends_unseen_is_credited_at_its_next_start, "")
     CU(UNHOOKED(cuDevicePrimaryCtxRelease_v2)(0));
     use_primary_context(0);
     assert_int_equal(free_memory(), before);
-}
-
-SIMULATED(a_request_that_a_pool_has_room_for_asks_nobody, "")
-{
-    RUN_WITH(FLAGS);
-    CUstream stream = create_stream_in(use_primary_context(0));
-    CUmemoryPool pool = new_pool_that_keeps_all();
-    uint64_t readings = 0;
-    for (int round = 0; round < 100; round++) {
-        CUdeviceptr address = 0;
-        readings = round == 2 ? sim.calls("nvmlDeviceGetComputeRunningProcesses") : readings;
-        CU(cuda.MemAllocFromPoolAsync(&address, 40 * MIB, pool, stream));
-        CU(cuda.MemFreeAsync(address, stream));
-    }
-    assert_int_equal(sim.calls("nvmlDeviceGetComputeRunningProcesses"), readings);
-    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory()));
-    assert_int_equal(inspect(0).used, QUOTA - HEADROOM);
-}
-
-/* Leaves 128 MiB standing, for the device's own pool, which has as much idle. */
-static void warm_the_pool(void)
-{
-    CUmemoryPool pool = NULL;
-    CUdeviceptr address = 0;
-    use_primary_context(0);
-    CU(cuda.DeviceGetMemPool(&pool, 0));
-    CU(cuda.MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                                &(cuuint64_t){UINT64_MAX}));
-    for (int round = 0; round < 2; round++) {
-        CU(cuda.MemAllocAsync(&address, 128 * MIB, NULL));
-        CU(cuda.MemFreeAsync(address, NULL));
-    }
-}
-
-SIMULATED(small_requests_share_one_question_to_the_pool, "")
-{
-    RUN_WITH(FLAGS);
-    warm_the_pool();
-    uint64_t questions = sim.calls("cuMemPoolGetAttribute") + sim.calls("cuDeviceGetMemPool");
-    for (int i = 0; i < 100; i++)
-        CU(cuda.MemAllocAsync(&(CUdeviceptr){0}, KIB, NULL));
-    assert_true(sim.calls("cuMemPoolGetAttribute") + sim.calls("cuDeviceGetMemPool") <=
-                questions + 25);
-}
-
-SIMULATED(a_pools_request_asks_for_no_context_while_there_is_one, "")
-{
-    RUN_WITH(FLAGS);
-    warm_the_pool();
-    uint64_t questions = sim.calls("cuCtxGetCurrent");
-    for (int i = 0; i < 100; i++)
-        CU(cuda.MemAllocAsync(&(CUdeviceptr){0}, KIB, NULL));
-    assert_int_equal(sim.calls("cuCtxGetCurrent"), questions);
-}
-
-static void expect_no_room_in_second_gpu(__typeof__(cuDevicePrimaryCtxRetain) *retain)
-{
-    CUcontext context = NULL;
-    warm_the_pool();
-    CU(retain(&context, 1));
-    CU(cuda.CtxSetCurrent(context));
-    CU(cuda.MemAlloc(&(CUdeviceptr){0}, 2 * MIB));
-    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory()));
-    REFUSED(cuda.MemAllocAsync(&(CUdeviceptr){0}, 32 * MIB, NULL));
-}
-
-SIMULATED(a_standing_claim_serves_no_other_gpu, "gpus=2")
-{
-    RUN_WITH(FLAGS);
-    load_cuda();
-    expect_no_room_in_second_gpu(cuda.DevicePrimaryCtxRetain);
-}
-
-SIMULATED(nor_one_whose_context_was_made_unseen, "gpus=2")
-{
-    RUN_WITH(FLAGS);
-    load_cuda();
-    expect_no_room_in_second_gpu(UNHOOKED(cuDevicePrimaryCtxRetain));
-}
-
-SIMULATED(a_small_standing_claim_is_not_in_the_way_of_a_larger_one, "")
-{
-    RUN_WITH(FLAGS);
-    use_primary_context(0);
-    CUmemoryPool pool = new_pool_that_keeps_all();
-    uint64_t readings = 0;
-    for (int round = 0; round < 20; round++) {
-        CUdeviceptr address = 0;
-        readings = round == 4 ? sim.calls("nvmlDeviceGetComputeRunningProcesses") : readings;
-        CU(cuda.MemAllocFromPoolAsync(&address, round % 2 ? 64 * MIB : 96 * MIB, pool, NULL));
-        CU(cuda.MemFreeAsync(address, NULL));
-    }
-    assert_int_equal(sim.calls("nvmlDeviceGetComputeRunningProcesses"), readings);
-}
-
-TEST_ON(a_pool_that_grows_before_it_is_asked_passes_no_quota, "nvml=missing")
-{
-    RUN_WITH(FLAGS);
-    warm_the_pool();
-    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory() - 256 * MIB));
-    uint64_t taken = 0;
-    while (cuda.MemAllocAsync(&(CUdeviceptr){0}, 32 * MIB, NULL) == CUDA_SUCCESS) {
-        taken += 32 * MIB;
-        assert_true(taken <= (256 + 128) * MIB);
-        expect_within(QUOTA - HEADROOM / 2);
-    }
-    assert_true(taken >= 256 * MIB && free_memory() < 32 * MIB);
 }
 
 static CUcontext shared_context;

@@ -1,13 +1,13 @@
 /* Contexts, processes and libberth, under `berth run`. */
+#include "../tools/preload/tally.h"
 #include "support/run.h"
 
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #define QUOTA (2 * GIB)
-#define HEADROOM (128 * MIB)
-#define REFUSED(call) assert_int_equal(call, CUDA_ERROR_OUT_OF_MEMORY)
 
 SIMULATED(a_program_that_touches_gpu_0_and_then_selects_gpu_6_leaves_nothing_on_gpu_0, "")
 {
@@ -63,6 +63,23 @@ TEST(a_context_is_charged_and_its_end_credits_all_that_it_had)
 {
     RUN_WITH("--quota 2GiB");
     end_contexts();
+}
+
+TEST(so_does_its_last_detachment)
+{
+    RUN_WITH("--quota 2GiB");
+    CUcontext context = NULL;
+    use_primary_context(0);
+    uint64_t before = free_memory();
+    CU(cuda.CtxCreate(&context, 0, 0));
+    CU(cuda.MemAllocManaged(&(CUdeviceptr){0}, 64 * MIB, CU_MEM_ATTACH_GLOBAL));
+    uint64_t with_it = free_memory();
+    CU(cuda.CtxAttach(&context, 0));
+    CU(cuda.CtxDetach(context));
+    assert_int_equal(free_memory(), with_it);
+    CU(cuda.CtxDetach(context));
+    use_primary_context(0);
+    assert_in_range(free_memory(), before - 8 * MIB, before);
 }
 
 SIMULATED(contexts_count_without_nvml_too, "nvml=missing")
@@ -166,6 +183,51 @@ SIMULATED(each_process_keeps_its_own_room_for_calls_of_unknown_cost, "")
         expect_child_to_pass(children[rank]);
 }
 
+static void fill_a_pool(CUmemoryPool pool, size_t bytes)
+{
+    CUdeviceptr address = 0;
+    CU(cuda.MemAllocFromPoolAsync(&address, bytes, pool, NULL));
+    CU(give_pooled(address));
+}
+
+static void leave_a_standing_claim(int ends_the_pool)
+{
+    await_step(1);
+    use_primary_context(0);
+    CUmemoryPool pool = new_pool_that_keeps_all();
+    fill_a_pool(pool, 96 * MIB);
+    fill_a_pool(pool, 96 * MIB);
+    CU(ends_the_pool ? cuda.MemPoolDestroy(pool) : cuda.MemPoolTrimTo(pool, 0));
+    if (!ends_the_pool)
+        CU(cuda.DevicePrimaryCtxRelease(0));
+    board->figures[0] = ends_the_pool ? nvml_used(0) + HEADROOM / 2 : 0;
+    reach_step_and_stay(2);
+}
+
+static void expect_no_standing_claim(bool ends_the_pool)
+{
+    share_a_machine("");
+    int other = start_child(leave_a_standing_claim, ends_the_pool);
+    use_primary_context(0);
+    uint64_t before = free_memory();
+    reach_step(1);
+    await_step(2);
+    assert_int_equal(free_memory(), before - board->figures[0]);
+    kill_child(other);
+}
+
+SIMULATED(what_is_claimed_for_a_pools_next_requests_ends_with_the_pool, "")
+{
+    RUN_WITH("--quota 2GiB");
+    expect_no_standing_claim(true);
+}
+
+SIMULATED(and_with_the_last_context, "")
+{
+    RUN_WITH("--quota 2GiB");
+    expect_no_standing_claim(false);
+}
+
 static void keep_an_idle_cache(int unused)
 {
     (void)unused;
@@ -189,6 +251,37 @@ TEST(libberth_gives_up_its_idle_cache_when_another_process_of_the_run_is_short)
     reach_step(2);
     await_step(3);
     CU(cuda.MemAlloc(&(CUdeviceptr){0}, 700 * MIB));
+    kill_child(other);
+}
+
+static void lose_a_pool_to_a_refusal(int unused)
+{
+    (void)unused;
+    use_primary_context(0);
+    fill_a_pool(new_pool_that_keeps_all(), 2560 * MIB);
+    REFUSED(cuda.MemAlloc(&(CUdeviceptr){0}, 4000 * MIB));
+    reach_step_and_stay(1);
+}
+
+SIMULATED(the_summary_does_not_count_what_a_refusal_trimmed, "")
+{
+    RUN_WITH("--quota 4GiB --summary");
+    share_a_machine("");
+    int other = start_child(lose_a_pool_to_a_refusal, 0);
+    await_step(1);
+    use_primary_context(0);
+    CU(cuda.MemAlloc(&(CUdeviceptr){0}, 2560 * MIB));
+
+    char pattern[PATH_MAX];
+    glob_t tallies;
+    struct tally_row rows[2];
+    snprintf(pattern, sizeof pattern, "%s/*.tally", run_folder());
+    assert_int_equal(glob(pattern, 0, NULL, &tallies), 0);
+    FILE *file = fopen(tallies.gl_pathv[0], "r");
+    assert_int_equal(fread(rows, sizeof *rows, 2, file), 2);
+    assert_int_equal(rows[1].peak, nvml_used_by_all(0));
+    fclose(file);
+    globfree(&tallies);
     kill_child(other);
 }
 

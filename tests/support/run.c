@@ -51,3 +51,30 @@ void expect_within(uint64_t quota)
 {
     assert_in_range(simulated ? inspect(0).peak : nvml_used(0), 0, quota);
 }
+
+CUmemoryPool new_pool_that_keeps_all(void)
+{
+    CUmemoryPool pool = NULL;
+    CUmemPoolProps properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE}};
+    CU(cuda.MemPoolCreate(&pool, &properties));
+    CU(cuda.MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                &(cuuint64_t){UINT64_MAX}));
+    return pool;
+}
+
+CUresult give_pooled(uint64_t address)
+{
+    CU(cuda.MemFreeAsync(address, NULL));
+    return cuda.StreamSynchronize(NULL);
+}
+
+/* Through the C library's dlsym(), which is among the driver's dependencies. */
+void *find_unhooked(const char *symbol)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    __typeof__(dlsym) *look_up = __extension__(__typeof__(dlsym) *) dlsym(driver, "dlsym");
+    void *entry = look_up(driver, symbol);
+    assert_non_null(entry);
+    return entry;
+}

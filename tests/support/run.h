@@ -4,6 +4,9 @@
 
 #include "processes.h"
 
+#define HEADROOM (128 * MIB)
+#define REFUSED(call) assert_int_equal(call, CUDA_ERROR_OUT_OF_MEMORY)
+
 /* A test's first statement. It starts the test again, under `berth run` with these flags. */
 #define RUN_WITH(flags) enter_run(__func__, flags)
 void enter_run(const char *test, const char *flags);
@@ -16,5 +19,15 @@ uint64_t free_memory(void);
 
 /* NVML's figure for GPU 0 is within a quota; on the simulator, it always has been. */
 void expect_within(uint64_t quota);
+
+/* On GPU 0. */
+CUmemoryPool new_pool_that_keeps_all(void);
+
+/* Frees on the default stream, and waits for that. */
+CUresult give_pooled(uint64_t address);
+
+/* The driver's own entry. */
+#define UNHOOKED(symbol) (__extension__(__typeof__(symbol) *) find_unhooked(#symbol))
+void *find_unhooked(const char *symbol);
 
 #endif

@@ -149,12 +149,29 @@ void card_count_refusal(struct card *card, bool is_of_context)
     }
 }
 
+static void update_tallies(struct card *card)
+{
+    const struct account *account = &card->account;
+    FOR_EACH_RUN (run) {
+        struct tally *tally = tally_of(card, run);
+        /* While a call is under way, what it took is not yet told from the overhead. */
+        bool is_clear = card->gpu->claimed == card->cushion + card->standing;
+        tally->row.used = account->overhead + account->held;
+        tally->row.overhead = is_clear ? account->overhead : tally->row.overhead;
+        tally->row.is_estimated |= is_clear && account->estimated && account->overhead > 0;
+        tally_update(tally);
+    }
+}
+
+/* The tallies learn of a fall before the ledger does, or another process would add the room that it
+ * then takes to a stale figure. */
 void card_measure(struct card *card)
 {
-    if (run_is_ending())
-        return;
-    pools_refresh(card);
-    account_measure(&card->account);
+    if (!run_is_ending()) {
+        pools_refresh(card);
+        account_measure(&card->account);
+    }
+    update_tallies(card);
 }
 
 static void keep_cushion(struct card *card)
@@ -167,19 +184,9 @@ static void keep_cushion(struct card *card)
 
 void card_settle(struct card *card)
 {
-    const struct account *account = &card->account;
     card_measure(card);
     keep_cushion(card);
     group_settle(card->gpu);
-    FOR_EACH_RUN (run) {
-        struct tally *tally = tally_of(card, run);
-        /* While a call is under way, what it took is not yet told from the overhead. */
-        bool is_clear = card->gpu->claimed == card->cushion + card->standing;
-        tally->row.used = account->overhead + account->held;
-        tally->row.overhead = is_clear ? account->overhead : tally->row.overhead;
-        tally->row.is_estimated |= is_clear && account->estimated && account->overhead > 0;
-        tally_update(tally);
-    }
 }
 
 /* libberth asks, so as to give up its idle cache when another process is short. */

@@ -7,13 +7,6 @@
 /* For the calls of other threads, whose claims are about to end. */
 #define LONGEST_COURTESY SECOND
 
-static void give_up_standing(struct card *card)
-{
-    pools_refresh(card);
-    card->gpu->claimed -= card->standing;
-    card->standing = 0;
-}
-
 /* For how long room for so much may yet come by itself. */
 static uint64_t worth_waiting(const struct card *card, uint64_t bytes)
 {
@@ -59,7 +52,7 @@ static bool make_room(struct claim *claim, enum cost cost, uint64_t bytes)
     if (take_room(claim, cost, bytes))
         return true;
     for (struct patience patience = {0}; bytes <= card->size;) {
-        give_up_standing(card);
+        pools_give_up_standing(card);
         pools_trim(card);
         group_look(card->gpu, true);
         if (take_room(claim, cost, bytes))

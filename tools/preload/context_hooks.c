@@ -187,14 +187,14 @@ UNCHECKED_HOOK(GreenCtxCreate, 12040, , void *out, void *resources, CUdevice dev
     return result;
 }
 
-static CUresult destroy(CUresult (*call)(CUcontext), CUcontext context)
+static CUresult destroy(CUresult (*call)(CUcontext), CUcontext context, bool only_detaches)
 {
     struct card *card = is_forked() ? NULL : contexts_card(context);
     if (!card)
         return call(context);
     pthread_mutex_lock(&card->lifecycle);
     CUresult result = call(context);
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS && (!only_detaches || contexts_detach(context)))
         contexts_remove((struct place){card, context});
     pthread_mutex_unlock(&card->lifecycle);
     return result;
@@ -202,12 +202,25 @@ static CUresult destroy(CUresult (*call)(CUcontext), CUcontext context)
 
 UNCHECKED_HOOK(CtxDestroy, 2000, , CUcontext context)
 {
-    return destroy(REAL(CtxDestroy), context);
+    return destroy(REAL(CtxDestroy), context, false);
 }
 
 HOOK(CtxDestroy, 4000, _v2, CUcontext context)
 {
-    return destroy(REAL(CtxDestroy_v2), context);
+    return destroy(REAL(CtxDestroy_v2), context, false);
+}
+
+HOOK(CtxAttach, 2000, , CUcontext *out, unsigned flags)
+{
+    CUresult result = REAL(CtxAttach)(out, flags);
+    if (result == CUDA_SUCCESS && !is_forked())
+        contexts_attach(*out);
+    return result;
+}
+
+HOOK(CtxDetach, 2000, , CUcontext context)
+{
+    return destroy(REAL(CtxDetach), context, true);
 }
 
 /* The heap and the buffer are taken later, by the first kernel that uses them. */

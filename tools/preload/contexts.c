@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "base/host.h"
 #include "holdings.h"
+#include "pool.h"
 #include "quota/overhead.h"
 #include "seen.h"
 
@@ -10,6 +11,7 @@ struct record {
     struct list link;
     struct place place;
     bool is_primary;
+    unsigned attachments;
     uint64_t estimate; /* its card's lock guards this */
 };
 
@@ -27,12 +29,19 @@ void contexts_note_several(void)
         seen_clear();
 }
 
+/* The first may have ended unseen, and its handle have gone to another. */
+static bool is_on_other_card(struct place place)
+{
+    const struct card *card = atomic_load(&first_card);
+    return card && card != place.card;
+}
+
 void contexts_meet(struct place place)
 {
     CUcontext first = atomic_load(&first_context);
     if (!first && atomic_compare_exchange_strong(&first_context, &first, place.context))
         atomic_store(&first_card, place.card);
-    else if (first != place.context)
+    else if (first != place.context || is_on_other_card(place))
         contexts_note_several();
 }
 
@@ -69,6 +78,24 @@ CUcontext contexts_primary(struct card *card)
 struct card *contexts_card(CUcontext context)
 {
     return context ? find_place((struct place){NULL, context}).card : NULL;
+}
+
+void contexts_attach(CUcontext context)
+{
+    pthread_mutex_lock(&records_lock);
+    struct record *record = find((struct place){NULL, context});
+    if (record)
+        record->attachments++;
+    pthread_mutex_unlock(&records_lock);
+}
+
+bool contexts_detach(CUcontext context)
+{
+    pthread_mutex_lock(&records_lock);
+    struct record *record = find((struct place){NULL, context});
+    bool ends = record && !record->is_primary && record->attachments-- == 0;
+    pthread_mutex_unlock(&records_lock);
+    return ends;
 }
 
 static uint64_t stack_of(CUcontext context)
@@ -144,6 +171,8 @@ void contexts_remove(struct place place)
         host_free(record);
     }
     pthread_mutex_unlock(&records_lock);
+    if (place.card->contexts == 0)
+        pools_give_up_standing(place.card);
     card_settle(place.card);
     card_unlock(place.card);
 }

@@ -29,6 +29,10 @@ CUcontext contexts_primary(struct card *card);
 /* The card of a context that was seen to be made, or NULL. */
 struct card *contexts_card(CUcontext context);
 
+/* Count as cuCtxAttach() and cuCtxDetach() do. The second is true if that has ended it. */
+void contexts_attach(CUcontext context);
+bool contexts_detach(CUcontext context);
+
 /* How much more a context needs for so many bytes of local memory in each thread. */
 uint64_t contexts_stack_growth(struct place place, uint64_t bytes);
 

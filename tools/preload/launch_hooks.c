@@ -56,7 +56,7 @@ static OUT_OF_LINE CUresult end(const struct debut *debut, uint64_t key, CUresul
 }
 
 #define LAUNCH(stream, call)                                                                       \
-    uint64_t key = seen_key(kernel);                                                               \
+    uint64_t key = seen_key(kernel, stream);                                                       \
     if (likely(seen_has(key)))                                                                     \
         return call;                                                                               \
     struct debut debut;                                                                            \

@@ -70,19 +70,19 @@ HOOK(LibraryLoadFromFile, 12000, , CUlibrary *out, const char *path, OPTION_PARA
 
 HOOK(LibraryGetModule, 12000, , CUmodule *out, CUlibrary library)
 {
-    MEASURE_FIRST(seen_key(library), NULL, REAL(LibraryGetModule)(out, library));
+    MEASURE_FIRST(seen_key(library, NULL), NULL, REAL(LibraryGetModule)(out, library));
 }
 
 HOOK(LibraryGetGlobal, 12000, , CUdeviceptr *out, size_t *bytes, CUlibrary library,
      const char *name)
 {
-    MEASURE_FIRST(seen_key(library), NULL, REAL(LibraryGetGlobal)(out, bytes, library, name));
+    MEASURE_FIRST(seen_key(library, NULL), NULL, REAL(LibraryGetGlobal)(out, bytes, library, name));
 }
 
 /* Not a launch's key, since a launch has more to check. */
 static uint64_t key_of_code(const void *kernel)
 {
-    return seen_mix(seen_key(kernel), 1);
+    return seen_mix(seen_key(kernel, NULL), 1);
 }
 
 HOOK(KernelGetFunction, 12000, , CUfunction *out, CUkernel kernel)

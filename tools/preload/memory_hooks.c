@@ -89,16 +89,31 @@ UNCHECKED_HOOK(MemFree, 2000, , unsigned address)
     return holding_end(holding, REAL(MemFree)(address));
 }
 
+/* Plain memory that is freed on a stream is there until the stream gets that far. If no measurement
+ * would show it meanwhile, the credit has to wait for that. */
+static CUresult end_on_stream(struct holding *holding, CUstream stream, CUresult result)
+{
+    if (!holding)
+        return result;
+    card_lock(holding->card);
+    bool is_measured = !holding->card->account.estimated && !holding->is_managed;
+    card_unlock(holding->card);
+    if (result == CUDA_SUCCESS && !is_measured)
+        stream_await(stream);
+    return holding_end(holding, result);
+}
+
 HOOK(MemFreeAsync, 11020, , CUdeviceptr address, CUstream stream)
 {
     struct holding *holding = holding_take(HOLDING_ADDRESS, address);
-    return holding_end(holding, REAL(MemFreeAsync)(address, stream));
+    return end_on_stream(holding, stream, REAL(MemFreeAsync)(address, stream));
 }
 
 HOOK(MemFreeAsync, 11020, _ptsz, CUdeviceptr address, CUstream stream)
 {
     struct holding *holding = holding_take(HOLDING_ADDRESS, address);
-    return holding_end(holding, REAL(MemFreeAsync_ptsz)(address, stream));
+    return end_on_stream(holding, stream ? stream : CU_STREAM_PER_THREAD,
+                         REAL(MemFreeAsync_ptsz)(address, stream));
 }
 
 /* What the card has in all, and free. */

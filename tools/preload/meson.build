@@ -14,8 +14,8 @@ preload_map = meson.current_source_dir() / 'exports.map'
 preload = shared_library(
   'berth-run',
   'array_hooks.c', 'card.c', 'claim.c', 'context_hooks.c', 'contexts.c', 'dlsym.c', 'holdings.c',
-  'launch_hooks.c', 'lookup.c', 'mapping_hooks.c', 'measured_hooks.c', 'memory_hooks.c', 'pool.c',
-  'pool_hooks.c', 'run.c', 'seen.c',
+  'homes.c', 'launch_hooks.c', 'lookup.c', 'mapping_hooks.c', 'measured_hooks.c', 'memory_hooks.c',
+  'pool.c', 'pool_hooks.c', 'run.c', 'seen.c',
   include_directories: private_includes,
   dependencies: [run_files, cuda_headers, threads, dl],
   c_args: '-fno-lto',

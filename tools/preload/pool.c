@@ -21,8 +21,10 @@ struct pool *pool_get(struct card *card, CUmemoryPool handle)
 
 void pool_remove(struct card *card, struct pool *pool, uint64_t used)
 {
-    card->gpu->estimated += used ? pool->reserved : 0;
-    card_count(card, -(int64_t)pool->reserved, pool->is_managed);
+    if (!used || !pool->is_managed) {
+        card->gpu->estimated += used ? pool->reserved : 0;
+        card_count(card, -(int64_t)pool->reserved, pool->is_managed);
+    }
     list_remove(&pool->link);
     host_free(pool);
 }
@@ -59,6 +61,13 @@ bool pools_refresh(struct card *card)
     }
     card->drawn = 0;
     return has_changed;
+}
+
+void pools_give_up_standing(struct card *card)
+{
+    pools_refresh(card);
+    card->gpu->claimed -= card->standing;
+    card->standing = 0;
 }
 
 uint64_t pools_idle(const struct card *card)

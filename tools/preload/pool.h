@@ -16,7 +16,7 @@ struct pool {
 struct pool *pool_get(struct card *card, CUmemoryPool handle);
 
 /* For one that was destroyed with `used` bytes still allocated. Nothing tells when those go, so
- * where NVML cannot measure them they count for good. */
+ * if they are managed, or NVML cannot measure the process, they count for good. */
 void pool_remove(struct card *card, struct pool *pool, uint64_t used);
 
 uint64_t pool_used(const struct pool *pool);
@@ -24,6 +24,9 @@ uint64_t pool_used(const struct pool *pool);
 /* Counts what they have reserved by now. True if that has changed, and then what was drawn is given
  * up; otherwise it stands again. */
 bool pools_refresh(struct card *card);
+
+/* Ends the claim that is kept for their next requests. */
+void pools_give_up_standing(struct card *card);
 
 /* Bytes that the pools have reserved and do not use. */
 uint64_t pools_idle(const struct card *card);

@@ -3,10 +3,9 @@
  * touch neither the ledger nor NVML. What those take of it is *drawn*: it stays claimed, and the
  * pools are asked only when no more stands. So every pool that a request could reach must be known.
  */
-#include "base/fork.h"
-#include "base/map.h"
 #include "claim.h"
 #include "contexts.h"
+#include "homes.h"
 #include "hook.h"
 #include "pool.h"
 
@@ -16,47 +15,10 @@
 /* Other processes cannot have what stands, so there is a limit to it. */
 #define MOST_STANDING (256 * MIB)
 
-/* Of each pool whose place was seen. */
-static pthread_mutex_t homes_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct map homes;
-
-enum {
-    ON_HOST = 1,
-    ADRIFT, /* managed, and of no GPU: it will count for the first that draws on it */
-    ON_FIRST_DEVICE,
-};
-
-static uint64_t home_of(CUmemoryPool handle)
-{
-    pthread_mutex_lock(&homes_lock);
-    uint64_t home = map_get(&homes, (uintptr_t)handle);
-    pthread_mutex_unlock(&homes_lock);
-    return home;
-}
-
-static void note_home(CUmemoryPool handle, CUmemLocation location, bool is_managed)
-{
-    struct card *card = NULL;
-    bool is_on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-                        card_of_device(location.id, &card) == CUDA_SUCCESS;
-    uint64_t elsewhere = is_managed ? ADRIFT : ON_HOST;
-    pthread_mutex_lock(&homes_lock);
-    map_put(&homes, (uintptr_t)handle,
-            is_on_device ? ON_FIRST_DEVICE + (uint64_t)location.id : elsewhere);
-    pthread_mutex_unlock(&homes_lock);
-    if (is_on_device) {
-        card_lock(card);
-        struct pool *pool = pool_get(card, handle);
-        if (pool)
-            pool->is_managed |= is_managed;
-        card_unlock(card);
-    }
-}
-
 static CUresult note_device(const CUmemoryPool *out, CUdevice device, CUresult result)
 {
     if (result == CUDA_SUCCESS)
-        note_home(*out, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device}, false);
+        home_note(*out, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device}, false);
     return result;
 }
 
@@ -64,8 +26,8 @@ static CUresult note_device(const CUmemoryPool *out, CUdevice device, CUresult r
 static CUresult note_found(const CUmemoryPool *out, const CUmemLocation *location,
                            CUmemAllocationType type, CUresult result)
 {
-    if (result == CUDA_SUCCESS && !home_of(*out))
-        note_home(*out, *location, type != CU_MEM_ALLOCATION_TYPE_PINNED);
+    if (result == CUDA_SUCCESS && !home_is_known(*out))
+        home_note(*out, *location, type != CU_MEM_ALLOCATION_TYPE_PINNED);
     return result;
 }
 
@@ -73,7 +35,7 @@ HOOK(MemPoolCreate, 11020, , CUmemoryPool *out, const CUmemPoolProps *properties
 {
     CUresult result = REAL(MemPoolCreate)(out, properties);
     if (result == CUDA_SUCCESS)
-        note_home(*out, properties->location,
+        home_note(*out, properties->location,
                   properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED);
     return result;
 }
@@ -100,25 +62,15 @@ UNCHECKED_HOOK(MemGetDefaultMemPool, 13000, , CUmemoryPool *out, CUmemLocation *
     return note_found(out, location, type, REAL(MemGetDefaultMemPool)(out, location, type));
 }
 
-/* NULL for a pool on the host, one that is adrift, or an unknown one. */
-static struct card *card_of_pool(CUmemoryPool handle)
-{
-    struct card *card = NULL;
-    uint64_t home = is_forked() ? 0 : home_of(handle);
-    if (home >= ON_FIRST_DEVICE)
-        card_of_device((CUdevice)(home - ON_FIRST_DEVICE), &card);
-    return card;
-}
-
 /* Under the lock, so that nobody asks about a pool that is gone. It does not wait for the GPU. */
 HOOK(MemPoolDestroy, 11020, , CUmemoryPool handle)
 {
-    struct card *card = card_of_pool(handle);
+    struct card *card = home_card(handle);
     if (!card)
         return REAL(MemPoolDestroy)(handle);
     card_lock(card);
     struct pool *pool = pool_get(card, handle);
-    pools_refresh(card);
+    pools_give_up_standing(card);
     card->knows_current_pool = false; /* the default one may take its place */
     uint64_t used = pool ? pool_used(pool) : 0;
     CUresult result = REAL(MemPoolDestroy)(handle);
@@ -131,7 +83,7 @@ HOOK(MemPoolDestroy, 11020, , CUmemoryPool handle)
 
 HOOK(MemPoolTrimTo, 11020, , CUmemoryPool handle, size_t keep)
 {
-    return claim_close(&(struct claim){card_of_pool(handle)}, REAL(MemPoolTrimTo)(handle, keep));
+    return claim_close(&(struct claim){home_card(handle)}, REAL(MemPoolTrimTo)(handle, keep));
 }
 
 struct draw {
@@ -154,16 +106,12 @@ static CUresult locate(struct draw *draw, struct card **card)
     if (result != CUDA_SUCCESS || cu.StreamIsCapturing(draw->stream, &capture) != CUDA_SUCCESS ||
         capture != CU_STREAM_CAPTURE_STATUS_NONE)
         return result;
-    CUdevice device = place.card->gpu->device;
     if (!draw->pool) {
         *card = place.card;
-        return REAL(DeviceGetMemPool)(&draw->pool, device);
+        return REAL(DeviceGetMemPool)(&draw->pool, place.card->gpu->device);
     }
-    *card = card_of_pool(draw->pool);
-    if (!*card && home_of(draw->pool) == ADRIFT) {
-        note_home(draw->pool, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device}, true);
-        *card = place.card;
-    }
+    home_moor(draw->pool, place.card);
+    *card = home_card(draw->pool);
     return CUDA_SUCCESS;
 }
 
@@ -185,7 +133,7 @@ static struct card *card_of_stream(CUstream stream)
  */
 static bool take_standing(struct draw *draw, uint64_t bytes)
 {
-    struct card *card = draw->pool ? card_of_pool(draw->pool) : card_of_stream(draw->stream);
+    struct card *card = draw->pool ? home_card(draw->pool) : card_of_stream(draw->stream);
     if (!card)
         return false;
     card_lock(card);
@@ -208,11 +156,8 @@ static void await_frees(struct card *card, CUstream stream)
     card_lock(card);
     bool has_idle = pools_idle(card) > 0;
     card_unlock(card);
-    if (has_idle) {
-        CUstreamCaptureMode mode = capture_relax();
-        cu.StreamSynchronize(stream);
-        capture_restore(mode);
-    }
+    if (has_idle)
+        stream_await(stream);
 }
 
 static bool seems_to_fit(struct card *card, const struct draw *draw)

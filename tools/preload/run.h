@@ -42,4 +42,12 @@ static inline void capture_restore(CUstreamCaptureMode mode)
     cu.ThreadExchangeStreamCaptureMode(&mode);
 }
 
+/* Whatever other streams are capturing. */
+static inline void stream_await(CUstream stream)
+{
+    CUstreamCaptureMode mode = capture_relax();
+    cu.StreamSynchronize(stream);
+    capture_restore(mode);
+}
+
 #endif

@@ -1,6 +1,7 @@
 #include "seen.h"
 
 #include "base/fork.h"
+#include "context/native.h"
 
 #include <pthread.h>
 
@@ -8,9 +9,17 @@ _Alignas(64) _Atomic uint64_t seen_table[1 << SEEN_ROW_BITS][SEEN_WAYS];
 
 static atomic_bool is_filled;
 
+CUcontext seen_ask_context(CUstream stream)
+{
+    CUcontext context = NULL;
+    if (native_is_pseudo_handle(stream) || cu.StreamGetCtx(stream, &context) != CUDA_SUCCESS)
+        cu.CtxGetCurrent(&context);
+    return context;
+}
+
 uint64_t seen_named_key(const void *handle, const char *name)
 {
-    uint64_t key = seen_key(handle);
+    uint64_t key = seen_key(handle, NULL);
     for (; name && *name; name++)
         key = seen_mix(key, (unsigned char)*name);
     return key;

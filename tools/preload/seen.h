@@ -18,16 +18,17 @@ static inline uint64_t seen_mix(uint64_t key, uint64_t more)
     return ((key ^ key >> 29) * 0x9e3779b97f4a7c15 + more) * 0xbf58476d1ce4e5b9 | 1;
 }
 
-/* The key of a handle in the current context. */
-static inline uint64_t seen_key(const void *handle)
+/* The stream's, or with a default stream the current one. */
+CUcontext seen_ask_context(CUstream stream);
+
+/* The key of a handle in a stream's context. */
+static inline uint64_t seen_key(const void *handle, CUstream stream)
 {
-    CUcontext context = NULL;
-    if (atomic_load_explicit(&contexts_are_several, memory_order_acquire))
-        cu.CtxGetCurrent(&context);
-    return seen_mix((uintptr_t)handle, (uintptr_t)context);
+    bool asks = atomic_load_explicit(&contexts_are_several, memory_order_acquire);
+    return seen_mix((uintptr_t)handle, asks ? (uintptr_t)seen_ask_context(stream) : 0);
 }
 
-/* The same for something that it has under a name, which may be NULL. */
+/* Of something that it has under a name, which may be NULL, in the current context. */
 uint64_t seen_named_key(const void *handle, const char *name);
 
 static inline _Atomic uint64_t *seen_row(uint64_t key)

@@ -99,6 +99,7 @@ static CUresult activate(CUcontext context, CUdevice device)
     context->gpu = config.visible[device];
     TRY(resize(context, DEFAULT_STACK_BYTES, 0));
     context->fault = CUDA_SUCCESS;
+    context->attachments = 0;
     context->streams = 0;
     memset(context->peers, 0, sizeof context->peers);
     context->id = ++last_id;
@@ -181,14 +182,41 @@ CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device)
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult cuCtxDestroy_v2(CUcontext context)
+static CUresult destroy(CUcontext context)
 {
-    ENTER(CtxDestroy);
     TRY(check_handle(context));
     if (context < contexts + MOST_GPUS || !context->id)
         return violation(CUDA_ERROR_INVALID_CONTEXT, "destroying a primary or destroyed context");
     deactivate(context);
     depth -= top() == context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+    ENTER(CtxDestroy);
+    return destroy(context);
+}
+
+CUresult cuCtxAttach(CUcontext *out, unsigned flags)
+{
+    ENTER(CtxAttach);
+    REQUIRE(out && !flags);
+    TRY(context_check(top()));
+    *out = top();
+    (*out)->attachments++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDetach(CUcontext context)
+{
+    ENTER(CtxDetach);
+    TRY(context_check(context));
+    if (context != top())
+        return violation(CUDA_ERROR_INVALID_CONTEXT, "detaching a context that is not current");
+    if (!context->attachments)
+        return destroy(context);
+    context->attachments--;
     return CUDA_SUCCESS;
 }
 

@@ -17,6 +17,7 @@ struct CUctx_st {
     CUdevice device;
     int gpu; /* its index */
     unsigned retains;
+    unsigned attachments;
     CUresult fault; /* sticky */
     uint64_t stack_bytes;
     uint64_t overhead; /* all that it has taken but allocations and modules */

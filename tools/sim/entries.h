@@ -10,6 +10,8 @@
     CALL(ArrayGetMemoryRequirements, 11060, )                                                      \
     CALL(CtxCreate, 3020, _v2)                                                                     \
     CALL(CtxDestroy, 4000, _v2)                                                                    \
+    CALL(CtxAttach, 2000, )                                                                        \
+    CALL(CtxDetach, 2000, )                                                                        \
     CALL(CtxDisablePeerAccess, 4000, )                                                             \
     CALL(CtxEnablePeerAccess, 4000, )                                                              \
     CALL(CtxGetCurrent, 4000, )                                                                    \

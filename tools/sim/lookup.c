@@ -1,4 +1,5 @@
 /* Looking up entry points. */
+#define CUDA_ENABLE_DEPRECATED
 #include "calls.h"
 #include "machine.h"
 #include "per_thread.h"
