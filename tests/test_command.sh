@@ -56,7 +56,8 @@ expect the_found_quota_counts_overhead_and_will_do 0 'peak live' \
 expect a_byte_less_will_not 1 'over the quota' \
     "$berth" replay "$small" --options "quota=$((quota - 1))"
 
-expect records_a_replay 0 'peak live' "$berth" replay "$small" --options "trace=$scratch/copy"
+expect records_a_replay 0 'peak live' \
+    "$berth" replay "$small" --options "overhead=none trace=$scratch/copy"
 expect replays_the_record 0 '"peak_live": 20972520,' "$berth" replay "$scratch/copy" --json
 expect records_a_search 0 'smallest quota' \
     "$berth" replay "$small" --find-quota --options "overhead=none trace=$scratch/found"

@@ -164,6 +164,21 @@ TEST(a_refusal_names_the_three_largest_holders)
     close_device(device);
 }
 
+TEST(a_refusal_blames_reserves_and_counts_nested_ones_once)
+{
+    berth_device *device = open_with("quota=100MiB overhead=none");
+    berth_device *outer = new_partition(device, "name=outer reserve=64MiB");
+    berth_device *inner = new_partition(outer, "name=inner reserve=60MiB");
+    berth_ptr block = 0;
+    allocate_tagged(device, 30 * MIB, "weights");
+    FAILS(berth_malloc(device, 20 * MIB, NULL, &block), QUOTA_EXCEEDED,
+          "holders: unused reserve in \"inner\" (60 MiB), \"weights\" (30 MiB), unused reserve in "
+          "\"outer\" (4 MiB). It would fit but for what its partitions have reserved");
+    close_device(inner);
+    close_device(outer);
+    close_device(device);
+}
+
 TEST(a_refusal_names_the_holders_under_the_quota_that_is_in_the_way)
 {
     berth_device *device = open_with("quota=64MiB overhead=none");

@@ -2,6 +2,7 @@
 #include "support/run.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #define QUOTA (2 * GIB)
 #define FLAGS "--quota 2GiB"
@@ -95,13 +96,14 @@ SIMULATED(a_destroyed_managed_pools_live_memory_stays_charged_too, "")
 }
 
 static CUmemoryPool contested;
-static pthread_barrier_t start;
+static atomic_uint arrivals;
 
 static void *draw_on_gpu(void *context)
 {
     CUdeviceptr address = 0;
     CU(cuda.CtxSetCurrent(context));
-    pthread_barrier_wait(&start);
+    for (arrivals++; arrivals % 2;)
+        sched_yield();
     CU(cuda.MemAllocFromPoolAsync(&address, 32 * MIB, contested, NULL));
     CU(give_pooled(address));
     return NULL;
@@ -111,7 +113,6 @@ SIMULATED(two_gpus_that_draw_on_such_a_pool_at_once_do_not_both_count_it, "")
 {
     RUN_WITH(FLAGS);
     CUcontext contexts[] = {use_primary_context(0), use_primary_context(1)};
-    pthread_barrier_init(&start, NULL, 2);
     uint64_t before = free_memory();
     for (int round = 0; round < 200; round++) {
         pthread_t other;

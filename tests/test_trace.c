@@ -2,6 +2,7 @@
 #include "script.h"
 #include "support/check.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -70,6 +71,27 @@ TEST(tags_and_changes_of_the_quota_are_recorded)
     OK(berth_device_set_quota(device, 4 * MIB));
     assert_string_equal(recorded(), "# berth trace 1\n# quota none 0\na 0 1\n"
                                     "t 0 \"say \\\"#1\\\"\\u000a\"\nt 0\n# quota 4194304 0\n");
+    close_device(device);
+}
+
+SIMULATED(so_is_overhead_that_comes_and_goes, "")
+{
+    berth_device *device = open_with(tracing("quota=1GiB"));
+    uint64_t overhead = usage_of(device).overhead;
+    berth_device *other = open_with(NULL);
+    allocate(other, 400 * MIB, NULL);
+    uint64_t more = usage_of(device).overhead;
+    expect_refusal(device, 300 * MIB);
+    close_device(other);
+    allocate(device, 300 * MIB, NULL);
+
+    char expected[256];
+    snprintf(expected, sizeof expected,
+             "# berth trace 1\n# quota 1073741824 %" PRIu64 "\n# quota 1073741824 %" PRIu64
+             "\n# refused 314572800 0\n# quota 1073741824 %" PRIu64 "\na 0 314572800\n",
+             overhead, more, usage_of(device).overhead);
+    assert_true(more >= overhead + 400 * MIB);
+    assert_string_equal(recorded(), expected);
     close_device(device);
 }
 

@@ -27,6 +27,8 @@ struct trace {
     off_t length; /* of its whole lines */
     int error;    /* the errno that ended the trace */
     bool error_logged;
+    uint64_t quota; /* these two as they were last written */
+    uint64_t overhead;
     uint64_t next_id;
     struct map ids;     /* live address -> ID + 1 */
     struct map streams; /* key -> number */
@@ -119,6 +121,7 @@ berth_status trace_open(const char *path, struct trace **out)
                     error == EWOULDBLOCK ? "another device is recording to it; give each its own"
                                          : strerror(error));
     }
+    trace->overhead = UNLIMITED;
     pthread_mutex_init(&trace->lock, NULL);
     *out = trace;
     return BERTH_OK;
@@ -188,9 +191,12 @@ void trace_refusal(struct trace *trace, size_t bytes, uint64_t stream)
 void trace_quota(struct trace *trace, uint64_t quota, uint64_t overhead)
 {
     pthread_mutex_lock(&trace->lock);
-    if (quota == UNLIMITED)
+    bool is_news = quota != trace->quota || overhead != trace->overhead;
+    trace->quota = quota;
+    trace->overhead = overhead;
+    if (is_news && quota == UNLIMITED)
         write_line(trace, "# quota none %" PRIu64 "\n", overhead);
-    else
+    else if (is_news)
         write_line(trace, "# quota %" PRIu64 " %" PRIu64 "\n", quota, overhead);
     unlock_and_report(trace);
 }

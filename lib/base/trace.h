@@ -22,6 +22,8 @@ void trace_free(struct trace *trace, berth_ptr address);
 void trace_use(struct trace *trace, berth_ptr address, uint64_t stream);
 void trace_tag(struct trace *trace, berth_ptr address, const char *tag); /* NULL removes it */
 void trace_refusal(struct trace *trace, size_t bytes, uint64_t stream);
+
+/* Writes nothing if neither has changed. */
 void trace_quota(struct trace *trace, uint64_t quota, uint64_t overhead);
 
 #endif

@@ -36,8 +36,7 @@ static berth_status serve(berth_device *device, struct request *request)
         return fail_refused(device, NULL, stream, &request->refusal);
     if (request->status != BERTH_OK)
         return request->status;
-    if (device->trace)
-        trace_allocation(device->trace, request->address, request->bytes, stream);
+    device_trace_allocation(device, request->address, request->bytes, stream);
     const char *tag = tag_of_scope(device);
     return tag ? undo_if_failed(berth_tag(device, request->address, tag), device, request)
                : BERTH_OK;

@@ -117,6 +117,10 @@ berth_status device_open_trace(berth_device *device, const berth_options *option
 /* Writes its quota to its trace, if it has one. */
 void device_trace_quota(berth_device *device);
 
+/* The same for a block, after the overhead if that has moved. */
+void device_trace_allocation(berth_device *device, berth_ptr address, size_t bytes,
+                             uint64_t stream_key);
+
 /* Undoes an opening that went as far as it did. Needs the growth lock. */
 struct leaks device_dismantle(berth_device *device);
 

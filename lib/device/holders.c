@@ -69,7 +69,6 @@ static void rank_member(struct podium *podium, berth_device *member, const berth
     FOR_EACH_CACHE (cache, &allocator->roster)
         parked += uses_count_parked(cache);
     uint64_t untagged = excess(survey_own_in_use(allocator), parked);
-    uint64_t unused = excess(allocator->account.reserve, survey_in_use(allocator));
     lock_acquire(&member->tagging);
     LIST_FOR_EACH (tag, tag, &member->tags.tags) {
         untagged = excess(untagged, tag->bytes);
@@ -79,7 +78,7 @@ static void rank_member(struct podium *podium, berth_device *member, const berth
     lock_release(&member->tagging);
     compete(podium, untagged, UNTAGGED "%s", where);
     compete(podium, parked, "memory kept for graphs%s", where);
-    compete(podium, unused, "unused reserve%s", where);
+    compete(podium, survey_unused_reserve(allocator), "unused reserve%s", where);
 }
 
 /* The handle whose quota was in the way. If it was the GPU that had no room, or if no ancestor has

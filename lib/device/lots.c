@@ -86,8 +86,8 @@ static berth_status take(berth_device *device, struct lot_expense *order)
     berth_status status = device_spend(device, &order->expense);
     const struct lot *lot = *order->out;
     const char *tag = tag_of_scope(device);
-    if (status == BERTH_OK && device->trace)
-        trace_allocation(device->trace, lot->address, lot->bytes, 0);
+    if (status == BERTH_OK)
+        device_trace_allocation(device, lot->address, lot->bytes, 0);
     if (status == BERTH_OK && tag)
         status = lot_tag(device, lot, tag);
     if (status != BERTH_OK && lot) {

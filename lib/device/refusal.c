@@ -2,6 +2,8 @@
 
 #include "device/holders.h"
 #include "device/tags.h"
+#include "memory/family.h"
+#include "memory/survey.h"
 #include "quota/overhead.h"
 
 #include <inttypes.h>
@@ -10,7 +12,16 @@
 
 static _Thread_local berth_refusal last_refusal;
 
-static const char *remedy(const berth_refusal *refusal)
+/* What its partitions have reserved, and do not use. Needs the growth lock. */
+static uint64_t set_aside_by(struct allocator *allocator)
+{
+    uint64_t bytes = 0;
+    FOR_EACH_MEMBER (member, allocator)
+        bytes += member == allocator ? 0 : survey_unused_reserve(member);
+    return bytes;
+}
+
+static const char *remedy(const berth_refusal *refusal, uint64_t set_aside)
 {
     if (refusal->status == BERTH_ERROR_OUT_OF_MEMORY)
         return "Free some memory or ask for less; nvidia-smi shows who else holds the GPU";
@@ -26,9 +37,12 @@ static const char *remedy(const berth_refusal *refusal)
                "partition a reserve";
 
     uint64_t unused = excess(refusal->quota, refusal->in_use);
-    if (refusal->requested <= excess(unused, refusal->overhead))
+    if (refusal->requested <= excess(unused, refusal->overhead + set_aside))
         return "What is left is scattered between live blocks, or less than the 2 MiB step in "
                "which GPU memory is taken: free some memory, ask for less, or raise the quota";
+    if (refusal->requested <= excess(unused, refusal->overhead))
+        return "It would fit but for what its partitions have reserved: release one, free some "
+               "memory, or raise the quota";
     if (refusal->requested <= unused)
         return "It would fit but for the overhead: free some memory, raise the quota, or set "
                "overhead=none to bound this handle's own memory alone";
@@ -95,11 +109,14 @@ static void remember(berth_device *device, const berth_refusal *refusal)
 berth_status fail_refused(berth_device *device, const char *purpose, uint64_t stream_key,
                           const berth_refusal *refusal)
 {
-    if (device->trace)
+    if (device->trace) {
+        trace_quota(device->trace, refusal->quota, refusal->overhead);
         trace_refusal(device->trace, refusal->requested, stream_key);
+    }
     pthread_mutex_lock(&device->allocator.account.gpu->growth);
     remember(device, refusal);
     struct holders_text holders = holders_name(device, refusal);
+    uint64_t set_aside = set_aside_by(&device->allocator);
     pthread_mutex_unlock(&device->allocator.account.gpu->growth);
     last_refusal = *refusal;
     return fail(refusal->status,
@@ -109,7 +126,7 @@ berth_status fail_refused(berth_device *device, const char *purpose, uint64_t st
                 purpose ? purpose : "", reason_for(refusal).text, SIZE_TEXT(refusal->overhead),
                 refusal->flags & BERTH_USAGE_OVERHEAD_ESTIMATED ? "estimated " : "",
                 SIZE_TEXT(refusal->held), SIZE_TEXT(refusal->in_use), SIZE_TEXT(refusal->available),
-                holders.text, remedy(refusal));
+                holders.text, remedy(refusal, set_aside));
 }
 
 void failure_save(struct failure *failure)

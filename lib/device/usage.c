@@ -72,15 +72,31 @@ berth_status berth_device_trim(berth_device *device, size_t keep)
     return status == BERTH_OK ? allocator_trim(&device->allocator, keep) : status;
 }
 
+static void unlock_and_trace_quota(berth_device *device)
+{
+    const struct account *account = &device->allocator.account;
+    berth_usage usage = account_usage(account);
+    pthread_mutex_unlock(&account->gpu->growth);
+    trace_quota(device->trace, usage.quota, usage.overhead);
+}
+
 void device_trace_quota(berth_device *device)
 {
     if (!device->trace)
         return;
-    const struct account *account = &device->allocator.account;
-    pthread_mutex_lock(&account->gpu->growth);
-    berth_usage usage = account_usage(account);
-    pthread_mutex_unlock(&account->gpu->growth);
-    trace_quota(device->trace, usage.quota, usage.overhead);
+    pthread_mutex_lock(&device->allocator.account.gpu->growth);
+    unlock_and_trace_quota(device);
+}
+
+/* A request that the cache has served must not wait for another thread's growth. */
+void device_trace_allocation(berth_device *device, berth_ptr address, size_t bytes,
+                             uint64_t stream_key)
+{
+    if (!device->trace)
+        return;
+    if (pthread_mutex_trylock(&device->allocator.account.gpu->growth) == 0)
+        unlock_and_trace_quota(device);
+    trace_allocation(device->trace, address, bytes, stream_key);
 }
 
 berth_status berth_device_set_quota(berth_device *device, uint64_t bytes)

@@ -144,15 +144,23 @@ uint64_t survey_in_use(struct allocator *allocator)
     return in_use;
 }
 
-static uint64_t in_use_or_reserved(struct allocator *allocator)
+/* Its own reserve is left out. */
+static uint64_t in_use_or_reserved_below(struct allocator *allocator)
 {
     uint64_t bytes = survey_own_in_use(allocator);
     LIST_FOR_EACH (allocator, partition, &allocator->partitions)
-        bytes += in_use_or_reserved(partition);
-    return larger(bytes, allocator->account.reserve);
+        bytes += larger(in_use_or_reserved_below(partition), partition->account.reserve);
+    return bytes;
+}
+
+uint64_t survey_unused_reserve(struct allocator *allocator)
+{
+    uint64_t reserve = allocator->account.reserve;
+    return reserve ? excess(reserve, in_use_or_reserved_below(allocator)) : 0;
 }
 
 uint64_t survey_cached(struct allocator *allocator)
 {
-    return excess(allocator->account.held, in_use_or_reserved(allocator));
+    return excess(allocator->account.held,
+                  larger(in_use_or_reserved_below(allocator), allocator->account.reserve));
 }

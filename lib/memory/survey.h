@@ -34,6 +34,9 @@ uint64_t survey_unused_by_all(struct allocator *allocator);
 uint64_t survey_in_use(struct allocator *allocator);
 uint64_t survey_cached(struct allocator *allocator);
 
+/* What is neither in use nor part of a partition's reserve. */
+uint64_t survey_unused_reserve(struct allocator *allocator);
+
 /* Without its partitions. */
 uint64_t survey_own_in_use(struct allocator *allocator);
 

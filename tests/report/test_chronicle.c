@@ -97,6 +97,25 @@ TEST(a_new_quota_leaves_the_room_that_it_left_when_recorded)
     assert_true(chronicle.at_peak.live == 46 * MIB && chronicle.at_peak.quota == UNLIMITED);
 }
 
+TEST(overhead_that_grows_past_the_room_is_shown_and_is_no_refusal)
+{
+    replay_text(
+        "# quota 12582912 2097152\na 0 10485760\n# quota 12582912 6291456\n# refused 1 0\n");
+    assert_int_equal(chronicle.refusal_count, 1);
+    assert_int_equal(chronicle.refusals[0].level.overhead, 6 * MIB);
+}
+
+TEST(a_refusal_keeps_its_own_height_and_line_among_many_steps)
+{
+    FILE *file = tmpfile();
+    for (int i = 0; i < 9600; i++)
+        fprintf(file, "a 0 50000000\nf 0\n%s", i == 4802 ? "# refused 1000 0\n" : "");
+    replay(file, "overhead=1MiB");
+    const struct stalk *stalk = &chronicle.periods[480].stalk;
+    assert_true(stalk->foot == MIB && stalk->head == MIB + 1000);
+    assert_int_equal(stalk->first_line, 2 * 4803 + 1);
+}
+
 TEST(watching_changes_nothing)
 {
     static const char *const texts[] = {"overhead=none", "overhead=none backing=paged"};

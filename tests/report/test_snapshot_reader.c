@@ -9,7 +9,8 @@ static const char document[] =
     "\"simulated\":true},\n"
     "\"overhead\":{\"bytes\":500,\"estimated\":false},\"group\":null,\n"
     "\"device\":{\"name\":null,\"backing\":\"paged\",\"quota\":4000,\"reserve\":0,\"held\":300,\n"
-    "\"in_use\":100,\"peak\":800,\"available\":7,\"host\":{\"quota\":null,\"held\":6,\"in_use\":5},"
+    "\"overhead\":500,\"in_use\":100,\"peak\":800,\"available\":7,\"host\":{\"quota\":null,"
+    "\"held\":6,\"in_use\":5},"
     "\n\"refusal_count\":40,\"refusals\":[{\"status\":\"S\",\"requested\":11,\"held\":12,"
     "\"in_use\":13,\"available\":14,\"limit\":null,\"tag\":\"weights\"}],\n"
     "\"tags\":[{\"tag\":\"weights\",\"bytes\":100,\"blocks\":1}],\n"
@@ -196,7 +197,7 @@ TEST(so_does_an_endless_list_of_partitions)
 {
     static const char partition[] =
         "{\"name\":\"%llu\",\"backing\":\"\",\"quota\":0,\"reserve\":0,\"held\":0,\"in_use\":0,"
-        "\"peak\":0,\"available\":0,\"host\":{\"quota\":0,\"held\":0,\"in_use\":0},"
+        "\"overhead\":0,\"peak\":0,\"available\":0,\"host\":{\"quota\":0,\"held\":0,\"in_use\":0},"
         "\"refusal_count\":0,\"refusals\":[],\"tags\":[],\"segments\":[],\"partitions\":[]},\n";
     struct snapshot snapshot;
     struct json_error error;

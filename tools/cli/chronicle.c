@@ -9,6 +9,7 @@ struct replay {
     struct stage stage;
     struct chronicle *chronicle;
     uint64_t live;
+    uint64_t noted_quota;
     /* A device's overhead option is fixed. So where the script's overhead has moved since the
      * opening, the device gets a quota that leaves the same room, and these are what is shown. */
     uint64_t shown_quota;
@@ -59,9 +60,11 @@ static void mark(struct replay *replay, struct refusal refusal)
     struct chronicle *chronicle = replay->chronicle;
     struct period *period = observe(replay, refusal.line);
     period->refusals[refusal.kind]++;
-    if (refusal.kind != REFUSED_QUOTA)
-        period->largest_refused = larger(period->largest_refused, refusal.bytes);
     refusal.level = level_of(replay, counters_now(replay));
+    uint64_t bytes = refusal.kind == REFUSED_QUOTA ? 0 : refusal.bytes;
+    uint64_t foot = sum_of(refusal.level.overhead, refusal.level.live);
+    period->stalk =
+        joined(period->stalk, (struct stalk){refusal.line, bytes, foot, sum_of(foot, bytes)});
     if (chronicle->refusal_count < CHRONICLE_MOST_REFUSALS)
         chronicle->refusals[chronicle->refusal_count] = refusal;
     chronicle->refusal_count++;
@@ -105,16 +108,19 @@ static berth_status play_step(struct replay *replay, struct cue cue)
 static berth_status change_quota(struct replay *replay, const struct note *note)
 {
     uint64_t quota = note->quota;
+    bool is_new = quota != replay->noted_quota; /* or else only the overhead has moved */
+    replay->noted_quota = quota;
     if (replay->shifts_quota && quota != UNLIMITED)
         quota = smaller(excess(quota + counters_now(replay).overhead, note->overhead), INT64_MAX);
     berth_status status = berth_device_set_quota(replay->stage.device, quota);
-    if (is_refusal(status)) {
+    if (is_refusal(status) && is_new) {
         mark(replay, (struct refusal){REFUSED_QUOTA, note->line, .bytes = note->quota});
         return BERTH_OK;
     }
-    replay->shown_quota = note->quota;
+    if (status == BERTH_OK)
+        replay->shown_quota = note->quota;
     replay->shown_overhead = note->overhead;
-    return status;
+    return is_refusal(status) ? BERTH_OK : status;
 }
 
 static berth_status play_cue(struct replay *replay, struct cue cue)

@@ -31,12 +31,29 @@ enum refusal_kind {
     REFUSAL_KINDS,
 };
 
+/* Refusals as one. The heights count the overhead, and are of the one that would have reached
+ * highest. */
+struct stalk {
+    uint32_t first_line; /* 0 for no refusal */
+    uint64_t largest;
+    uint64_t foot; /* what was live */
+    uint64_t head;
+};
+
+static inline struct stalk joined(struct stalk earlier, struct stalk later)
+{
+    struct stalk both = !earlier.first_line || later.head > earlier.head ? later : earlier;
+    both.first_line = earlier.first_line ? earlier.first_line : later.first_line;
+    both.largest = larger(earlier.largest, later.largest);
+    return both;
+}
+
 /* A run of steps. Each figure of its level is the highest that it had, so no peak is lost. */
 struct period {
     struct level level;
     uint32_t first_line;
     uint32_t refusals[REFUSAL_KINDS];
-    uint64_t largest_refused;
+    struct stalk stalk;
 };
 
 struct refusal {

@@ -257,6 +257,7 @@ static bool read_device(struct json *json, void *device)
         {"backing", read_text, IN_DEVICE(backing)},
         {"quota", read_count_or_null, IN_DEVICE(quota)},
         {"reserve", json_read_count, IN_DEVICE(reserve)},
+        {"overhead", json_read_count, IN_DEVICE(overhead)},
         {"held", json_read_count, IN_DEVICE(held)},
         {"in_use", json_read_count, IN_DEVICE(in_use)},
         {"peak", json_read_count, IN_DEVICE(peak)},

@@ -62,6 +62,7 @@ struct snapshot_device {
     uint32_t backing;
     uint64_t quota;
     uint64_t reserve;
+    uint64_t overhead;
     uint64_t held;
     uint64_t in_use;
     uint64_t peak;

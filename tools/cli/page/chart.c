@@ -123,7 +123,7 @@ static struct period gather(const struct chronicle *chronicle, uint32_t first, u
     for (const struct period *period = &chronicle->periods[first + 1];
          period < &chronicle->periods[end]; period++) {
         all.level = highest_of(all.level, period->level);
-        all.largest_refused = larger(all.largest_refused, period->largest_refused);
+        all.stalk = joined(all.stalk, period->stalk);
         for (int kind = 0; kind < REFUSAL_KINDS; kind++)
             all.refusals[kind] += period->refusals[kind];
     }
@@ -157,17 +157,16 @@ static void draw_refusals(const struct chart *chart, uint32_t first, uint32_t en
         return;
     struct period all = gather(chart->chronicle, first, end);
     uint32_t recorded = all.refusals[REFUSED_IN_RECORDING];
-    uint64_t base = top_of_live(&chart->chronicle->periods[first].level);
     double x = x_of(chart, first + 0.5);
-    double y = y_of(chart, sum_of(base, all.largest_refused));
+    double y = y_of(chart, all.stalk.head);
     fprintf(chart->out, "<g class=\"%s\"><title>%s from line %s on",
             refusals_in(&all) > recorded ? "replayed" : "recorded",
-            COUNTED(refusals_in(&all), "refusal"), COUNT_TEXT(all.first_line));
-    if (all.largest_refused)
-        fprintf(chart->out, "\nof up to %s", SIZE_TEXT(all.largest_refused));
+            COUNTED(refusals_in(&all), "refusal"), COUNT_TEXT(all.stalk.first_line));
+    if (all.stalk.largest)
+        fprintf(chart->out, "\nof up to %s", SIZE_TEXT(all.stalk.largest));
     fprintf(chart->out,
             "</title><path d=\"M%.1f %.1fV%.1f\"/><circle cx=\"%.1f\" cy=\"%.1f\" r=\"4\"/></g>\n",
-            x, y_of(chart, base), y, x, y);
+            x, y_of(chart, all.stalk.foot), y, x, y);
 }
 
 static void draw_in_groups(const struct chart *chart,

@@ -29,10 +29,4 @@ struct size_text limit_format(uint64_t bytes);
 /* From 0 to 100. */
 double percent_of(uint64_t part, uint64_t whole);
 
-/* Saturates: a file may hold any figures. */
-static inline uint64_t sum_of(uint64_t a, uint64_t b)
-{
-    return a + smaller(b, UINT64_MAX - a);
-}
-
 #endif

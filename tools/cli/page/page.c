@@ -77,6 +77,13 @@ static void write_figure(FILE *out, const char *label, const char *value, bool i
             is_alarming ? " class=\"alarm\"" : "", value);
 }
 
+static const char *label_of_overhead(const struct snapshot *snapshot)
+{
+    if (snapshot->device.overhead < snapshot->overhead) /* it is a partition */
+        return "Overhead, outside this quota";
+    return snapshot->is_overhead_estimated ? "Overhead, estimated" : "Overhead";
+}
+
 static void write_figures(const struct sheet *sheet)
 {
     FILE *out = sheet->out;
@@ -91,8 +98,7 @@ static void write_figures(const struct sheet *sheet)
     } else {
         write_figure(out, "In use", SIZE_TEXT(snapshot->device.in_use), false);
         write_figure(out, "Held", SIZE_TEXT(snapshot->device.held), false);
-        write_figure(out, snapshot->is_overhead_estimated ? "Overhead, estimated" : "Overhead",
-                     SIZE_TEXT(snapshot->overhead), false);
+        write_figure(out, label_of_overhead(snapshot), SIZE_TEXT(snapshot->overhead), false);
         write_figure(out, "Quota", LIMIT_TEXT(snapshot->device.quota), false);
     }
     uint64_t refusals = chronicle ? chronicle->refusal_count : sheet->refusal_count;

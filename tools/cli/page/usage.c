@@ -7,8 +7,9 @@ static void write_bar(FILE *out, const char *class, uint64_t bytes, uint64_t who
 }
 
 /* The bars all start at the left, so the longest goes underneath. */
-static void write_meter(FILE *out, const struct snapshot_device *device, uint64_t overhead)
+static void write_meter(FILE *out, const struct snapshot_device *device)
 {
+    uint64_t overhead = device->overhead;
     uint64_t used = sum_of(overhead, device->held);
     uint64_t whole = larger(used, device->quota == UNLIMITED ? device->peak : device->quota);
     fputs("<td class=\"wide\"><div class=\"bar meter\">", out);
@@ -28,7 +29,7 @@ static void write_row(const struct sheet *sheet, uint32_t index)
             shown->depth < 8 ? shown->depth : 8);
     write_device_name(sheet, index);
     fputs("</td>", out);
-    write_meter(out, device, index == 0 ? sheet->snapshot->overhead : 0);
+    write_meter(out, device);
     fprintf(out, "<td>%s</td><td>%s</td><td>%s</td><td>%s</td><td>%s</td><td%s>%s</td></tr>\n",
             SIZE_TEXT(device->in_use), SIZE_TEXT(device->held),
             device->reserve ? SIZE_TEXT(device->reserve) : "", LIMIT_TEXT(device->quota),
