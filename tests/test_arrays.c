@@ -263,8 +263,8 @@ TEST(a_wrapped_pointer_is_deleted_once_its_work_is_done)
 
     int deleted = 0;
     berth_array *array = NULL;
-    OK(berth_array_wrap(gpu, memory + 4092, BERTH_I32, SHAPE(4, 256), (int64_t[]){-1, -4}, stream,
-                        count_deletion, &deleted, &array));
+    OK(berth_array_wrap(gpu, memory + 4092, BERTH_I32, SHAPE(4, 256), (int64_t[]){-1, -4},
+                        count_deletion, &deleted, stream, &array));
     assert_int_equal(usage_of(gpu).in_use, 0);
     array = transposed(array);
     delay(berth_stream_native(berth_device_stream(gpu)), 150000);
@@ -293,8 +293,8 @@ TEST(a_deleter_waits_even_if_a_capture_has_begun_since)
     berth_array *array = NULL;
     CUgraph graph = NULL;
     warm_up(gpu);
-    OK(berth_array_wrap(gpu, (uintptr_t)memory, BERTH_U8, SHAPE(4), NULL, stream, expect_eights,
-                        memory, &array));
+    OK(berth_array_wrap(gpu, (uintptr_t)memory, BERTH_U8, SHAPE(4), NULL, expect_eights, memory,
+                        stream, &array));
     stall(berth_stream_native(stream));
     fill_with(array, 8, stream);
     CU(cuda.StreamBeginCapture(berth_stream_native(stream), CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -314,7 +314,7 @@ SIMULATED(memory_whose_work_cannot_be_waited_for_is_not_deleted, "")
     berth_array *array = NULL;
     int deleted = 0;
     const char *log = collect_log();
-    OK(berth_array_wrap(gpu, block, BERTH_U8, SHAPE(4), NULL, NULL, count_deletion, &deleted,
+    OK(berth_array_wrap(gpu, block, BERTH_U8, SHAPE(4), NULL, count_deletion, &deleted, NULL,
                         &array));
     sim.inject("cuEventSynchronize", 0, 1, CUDA_ERROR_UNKNOWN);
     berth_array_release(array);
@@ -334,7 +334,7 @@ TEST(wrapping_checks_the_pointer)
     int deleted = 0;
     berth_array *out = NULL;
 #define WRAP(device, address, shape, strides)                                                      \
-    berth_array_wrap(device, address, BERTH_F32, shape, strides, NULL, count_deletion, &deleted,   \
+    berth_array_wrap(device, address, BERTH_F32, shape, strides, count_deletion, &deleted, NULL,   \
                      &out)
     FAILS(WRAP(other, memory, SHAPE(4), NULL), DEVICE_MISMATCH, "another context on GPU 0");
     FAILS(WRAP(gpu, (uintptr_t)&deleted, SHAPE(1), NULL), INVALID_ARGUMENT,

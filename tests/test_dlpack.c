@@ -10,7 +10,7 @@ enum {
 static struct dlpack_tensor *lend(berth_array *array, CUstream stream)
 {
     struct DLManagedTensorVersioned *tensor = NULL;
-    OK(berth_array_to_dlpack(array, stream, 0, &tensor));
+    OK(berth_array_to_dlpack(array, 0, stream, &tensor));
     return (struct dlpack_tensor *)tensor;
 }
 
@@ -84,11 +84,11 @@ SIMULATED(stream_minus_one_orders_nothing, "")
     berth_array *array = filled_late(device, producer, 5);
     uint64_t waits = sim.calls("cuStreamWaitEvent");
     struct DLManagedTensorVersioned *unordered = NULL;
-    OK(berth_array_to_dlpack(array, NULL, BERTH_DLPACK_UNORDERED, &unordered));
+    OK(berth_array_to_dlpack(array, BERTH_DLPACK_UNORDERED, NULL, &unordered));
     end_loan(unordered);
     end_loan(lend(array, (CUstream)(intptr_t)-1));
     assert_int_equal(sim.calls("cuStreamWaitEvent"), waits);
-    FAILS(berth_array_to_dlpack(array, NULL, 2, &unordered), INVALID_ARGUMENT, "flags");
+    FAILS(berth_array_to_dlpack(array, 2, NULL, &unordered), INVALID_ARGUMENT, "flags");
     berth_array_release(array);
     berth_stream_release(producer);
     close_device(device);

@@ -50,8 +50,8 @@ BERTH_API berth_status berth_array_create(berth_device *device, berth_dtype dtyp
  */
 BERTH_API berth_status berth_array_wrap(berth_device *device, berth_ptr ptr, berth_dtype dtype,
                                         int ndim, const int64_t *shape, const int64_t *strides,
-                                        berth_stream *stream, void (*deleter)(void *user),
-                                        void *user, berth_array **out);
+                                        void (*deleter)(void *user), void *user,
+                                        berth_stream *stream, berth_array **out);
 
 /** Adds a reference. NULL is ignored. */
 BERTH_API void berth_array_retain(berth_array *array);

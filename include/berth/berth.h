@@ -2,7 +2,7 @@
  * All of berth's public API.
  *
  * A *GPU* is the hardware, and is named by its ordinal. A *device* is a ::berth_device: a handle
- * on one GPU, which may have several.
+ * on one GPU, which may have several. The calls of gpu.h need no handle, and are about GPUs.
  *
  * These rules hold for every call, unless its own text says otherwise.
  *

@@ -297,7 +297,7 @@ class array : public handle<berth_array, berth_array_retain, berth_array_release
     DLManagedTensorVersioned *to_dlpack(void *cu_stream, uint32_t flags = 0) const
     {
         DLManagedTensorVersioned *tensor = nullptr;
-        check(berth_array_to_dlpack(get(), cu_stream, flags, &tensor));
+        check(berth_array_to_dlpack(get(), flags, cu_stream, &tensor));
         return tensor;
     }
 

@@ -24,7 +24,7 @@ enum berth_dlpack_flags {
  * the consumer's queued work is done, even if its stream is gone. The deleter needs no context,
  * interpreter or particular thread, but like any CUDA call must not run in a stream's callback.
  */
-BERTH_API berth_status berth_array_to_dlpack(berth_array *array, void *cu_stream, uint32_t flags,
+BERTH_API berth_status berth_array_to_dlpack(berth_array *array, uint32_t flags, void *cu_stream,
                                              struct DLManagedTensorVersioned **out);
 
 /** Takes a tensor that its producer has ordered on @p stream, as berth_array_wrap() takes memory.

@@ -75,7 +75,7 @@ static void describe(struct loan *loan)
     };
 }
 
-berth_status berth_array_to_dlpack(berth_array *array, void *cu_stream, uint32_t flags,
+berth_status berth_array_to_dlpack(berth_array *array, uint32_t flags, void *cu_stream,
                                    struct DLManagedTensorVersioned **out)
 {
     berth_status status = check_output(out, array);
@@ -154,8 +154,8 @@ berth_status berth_array_from_dlpack(berth_device *device, struct DLManagedTenso
         status = check_place(layout, device);
     if (status == BERTH_OK)
         status = berth_array_wrap(device, (uintptr_t)layout->data + layout->byte_offset, dtype,
-                                  layout->ndim, layout->shape, layout->strides, stream,
-                                  return_to_producer, given, out);
+                                  layout->ndim, layout->shape, layout->strides, return_to_producer,
+                                  given, stream, out);
     if (status == BERTH_OK)
         (*out)->storage.is_read_only = given->flags & DLPACK_READ_ONLY;
     return status;

@@ -82,8 +82,9 @@ static berth_status inspect(const struct context *context, const struct view *vi
 }
 
 berth_status berth_array_wrap(berth_device *device, berth_ptr ptr, berth_dtype dtype, int ndim,
-                              const int64_t *shape, const int64_t *strides, berth_stream *stream,
-                              void (*deleter)(void *user), void *user, berth_array **out)
+                              const int64_t *shape, const int64_t *strides,
+                              void (*deleter)(void *user), void *user, berth_stream *stream,
+                              berth_array **out)
 {
     struct view view;
     berth_status status = check_output(out, device);

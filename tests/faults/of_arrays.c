@@ -39,7 +39,7 @@ void views_and_access(struct world *world)
     STEP(berth_array_end_access(x[0], BERTH_ACCESS_WRITE, NULL));
     STEP(berth_array_synchronize(x[0]));
     STEP(berth_array_wrap(device, address, BERTH_I32, SHAPE(2), NULL, NULL, NULL, NULL, &x[5]));
-    STEP(berth_array_to_dlpack(x[5], NULL, 0, &tensor));
+    STEP(berth_array_to_dlpack(x[5], 0, NULL, &tensor));
     world->tensor = tensor;
     STEP(berth_array_from_dlpack(device, tensor, NULL, &x[6]));
     world->tensor = NULL;

@@ -26,7 +26,7 @@ static berth_ptr library_call(struct library *library, CUstream handle, uint32_t
 
     berth_array *words = NULL;
     berth_array *largest = NULL;
-    OK(berth_array_wrap(*device, scratch, BERTH_I32, SHAPE(1000), NULL, stream, NULL, NULL,
+    OK(berth_array_wrap(*device, scratch, BERTH_I32, SHAPE(1000), NULL, NULL, NULL, stream,
                         &words));
     OK(berth_reduce(BERTH_MAX, words, stream, &largest));
     assert_int_equal(berth_array_location(largest), ordinal);

@@ -72,7 +72,7 @@ FUNCTION(to_dlpack)
     if (!PyArg_ParseTuple(args, "O&O&pK", as_array, &array, as_pointer, &native, &is_versioned,
                           &flags))
         return NULL;
-    berth_status status = UNLOCKED(berth_array_to_dlpack(array, native, 0, &out));
+    berth_status status = UNLOCKED(berth_array_to_dlpack(array, 0, native, &out));
     if (status != BERTH_OK)
         return give_none(status);
     struct dlpack_tensor *tensor = (struct dlpack_tensor *)out;
