@@ -36,13 +36,14 @@ TRAINERS = {
 class Program:
     def __init__(self, command: list[object], allocator: str = "") -> None:
         self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        environment = os.environ | {"PYTHONHASHSEED": "0"}  # so that twins differ less
         self.process = subprocess.Popen(
             [str(word) for word in command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.errors,
             text=True,
-            env=os.environ | ({"PYTORCH_CUDA_ALLOC_CONF": allocator} if allocator else {}),
+            env=environment | ({"PYTORCH_CUDA_ALLOC_CONF": allocator} if allocator else {}),
         )
 
     def answer(self) -> object:
