@@ -68,7 +68,7 @@ expect shows_its_tags_and_refusals 0 '\|kv cache\|1043 MiB\|27\|.*\|chat\|logits
     text_of "$snapshot"
 expect maps_what_is_mapped 0 '\|400 MiB live at 0x[0-9a-f]+ index\|.*A row is 872 MiB' text_of "$snapshot"
 sed '5s/"overhead":[0-9]*/"overhead":0/' "$snapshot" >"$scratch/of_partition"
-expect a_partition_bears_no_overhead 0 'outside this quota.*"overhead" style="width:0.0%"></b><b class="peak" style="width:76.5%' \
+expect a_partition_bears_no_overhead 0 'the parent.s<.*"overhead" style="width:0.0%"></b><b class="peak" style="width:76.5%' \
     "$berth" report "$scratch/of_partition" -o -
 expect tells_the_kind_by_content 0 'A snapshot taken' text_of - < <(printf '\xef\xbb\xbf\r\n' && cat "$snapshot")
 expect a_snapshot_takes_no_options 2 'is a snapshot' text_of "$snapshot" --options quota=1GiB

@@ -80,7 +80,7 @@ static void write_figure(FILE *out, const char *label, const char *value, bool i
 static const char *label_of_overhead(const struct snapshot *snapshot)
 {
     if (snapshot->device.overhead < snapshot->overhead) /* it is a partition */
-        return "Overhead, outside this quota";
+        return "Overhead, the parent's";
     return snapshot->is_overhead_estimated ? "Overhead, estimated" : "Overhead";
 }
 
