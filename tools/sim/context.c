@@ -212,7 +212,7 @@ CUresult cuCtxDetach(CUcontext context)
 {
     ENTER(CtxDetach);
     TRY(context_check(context));
-    if (context != top())
+    if (!context || context != top())
         return violation(CUDA_ERROR_INVALID_CONTEXT, "detaching a context that is not current");
     if (!context->attachments)
         return destroy(context);
