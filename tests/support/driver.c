@@ -90,7 +90,6 @@ berth_sim_stats inspect(int gpu)
     return stats;
 }
 
-/* Of one process, or with 0 of all. */
 bool nvml_list(int ordinal, struct nvml_process *processes, unsigned *count)
 {
     static nvml_find_fn *find;
@@ -109,6 +108,7 @@ bool nvml_list(int ordinal, struct nvml_process *processes, unsigned *count)
     return list(device, count, processes) == NVML_RESULT_SUCCESS;
 }
 
+/* Of one process, or with 0 of all. */
 static uint64_t nvml_used_by(int ordinal, unsigned pid)
 {
     struct nvml_process processes[256];
