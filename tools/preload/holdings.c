@@ -9,26 +9,6 @@ static pthread_mutex_t holdings_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct map by_key[HOLDING_KINDS];
 static struct list in_contexts = {&in_contexts, &in_contexts};
 
-/* Around every key that each kind has had, and written under the lock. A pool's addresses lie apart
- * from plain ones, so its frees mostly need no look-up. */
-static struct {
-    _Atomic uint64_t first;
-    _Atomic uint64_t last;
-} spans[HOLDING_KINDS];
-
-static void widen_span(enum holding_kind kind, uint64_t key)
-{
-    uint64_t last = atomic_load(&spans[kind].last);
-    if (!last || key < atomic_load(&spans[kind].first))
-        atomic_store(&spans[kind].first, key);
-    atomic_store(&spans[kind].last, larger(last, key));
-}
-
-static bool is_in_span(enum holding_kind kind, uint64_t key)
-{
-    return key >= atomic_load(&spans[kind].first) && key <= atomic_load(&spans[kind].last);
-}
-
 static struct holding *find(enum holding_kind kind, uint64_t key)
 {
     return (struct holding *)(uintptr_t)map_get(&by_key[kind], key);
@@ -38,7 +18,6 @@ static bool enlist(struct holding *holding)
 {
     pthread_mutex_lock(&holdings_lock);
     bool is_listed = map_put(&by_key[holding->kind], holding->key, (uintptr_t)holding);
-    widen_span(holding->kind, holding->key);
     list_init(&holding->link);
     if (is_listed && holding->context)
         list_append(&in_contexts, &holding->link);
@@ -80,7 +59,7 @@ CUresult holding_add(const struct claim *claim, const struct holding *holding, C
 
 struct holding *holding_take(enum holding_kind kind, uint64_t key)
 {
-    if (!is_in_span(kind, key) || is_forked())
+    if (is_forked())
         return NULL;
     pthread_mutex_lock(&holdings_lock);
     struct holding *holding = find(kind, key);
