@@ -150,7 +150,6 @@ static void warm_the_pool(void)
 {
     CUmemoryPool pool = NULL;
     CUdeviceptr address = 0;
-    use_primary_context(0);
     CU(cuda.DeviceGetMemPool(&pool, 0));
     CU(cuda.MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
                                 &(cuuint64_t){UINT64_MAX}));
@@ -163,6 +162,7 @@ static void warm_the_pool(void)
 SIMULATED(small_requests_share_one_question_to_the_pool, "")
 {
     RUN_WITH(FLAGS);
+    use_primary_context(0);
     warm_the_pool();
     uint64_t questions = sim.calls("cuMemPoolGetAttribute") + sim.calls("cuDeviceGetMemPool");
     for (int i = 0; i < 100; i++)
@@ -174,6 +174,7 @@ SIMULATED(small_requests_share_one_question_to_the_pool, "")
 SIMULATED(a_pools_request_asks_for_no_context_while_there_is_one, "")
 {
     RUN_WITH(FLAGS);
+    use_primary_context(0);
     warm_the_pool();
     uint64_t questions = sim.calls("cuCtxGetCurrent");
     for (int i = 0; i < 100; i++)
@@ -181,11 +182,8 @@ SIMULATED(a_pools_request_asks_for_no_context_while_there_is_one, "")
     assert_int_equal(sim.calls("cuCtxGetCurrent"), questions);
 }
 
-static void expect_no_room_in_second_gpu(__typeof__(cuDevicePrimaryCtxRetain) *retain)
+static void expect_no_room_in(CUcontext context)
 {
-    CUcontext context = NULL;
-    warm_the_pool();
-    CU(retain(&context, 1));
     CU(cuda.CtxSetCurrent(context));
     CU(cuda.MemAlloc(&(CUdeviceptr){0}, 2 * MIB));
     CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory()));
@@ -195,15 +193,37 @@ static void expect_no_room_in_second_gpu(__typeof__(cuDevicePrimaryCtxRetain) *r
 SIMULATED(a_standing_claim_serves_no_other_gpu, "gpus=2")
 {
     RUN_WITH(FLAGS);
-    load_cuda();
-    expect_no_room_in_second_gpu(cuda.DevicePrimaryCtxRetain);
+    use_primary_context(0);
+    warm_the_pool();
+    expect_no_room_in(use_primary_context(1));
 }
 
 SIMULATED(nor_one_whose_context_was_made_unseen, "gpus=2")
 {
     RUN_WITH(FLAGS);
+    use_primary_context(0);
+    warm_the_pool();
+    CUcontext context = NULL;
+    CU(UNHOOKED(cuDevicePrimaryCtxRetain)(&context, 1));
+    expect_no_room_in(context);
+}
+
+SIMULATED(nor_one_whose_context_has_the_handle_of_one_that_ended_unseen, "gpus=2")
+{
+    RUN_WITH(FLAGS);
+    CUcontext first = NULL;
     load_cuda();
-    expect_no_room_in_second_gpu(UNHOOKED(cuDevicePrimaryCtxRetain));
+    CU(cuda.Init(0));
+    CU(cuda.CtxCreate(&first, 0, 0));
+    warm_the_pool();
+    PFN_cuCtxCreate_v3020 create =
+        __extension__(PFN_cuCtxCreate_v3020) find_unhooked("cuCtxCreate_v2");
+    CUcontext context = first;
+    do {
+        CU(UNHOOKED(cuCtxDestroy_v2)(context));
+        CU(create(&context, 0, 1));
+    } while (context != first);
+    expect_no_room_in(context);
 }
 
 SIMULATED(a_small_standing_claim_is_not_in_the_way_of_a_larger_one, "")
@@ -224,6 +244,7 @@ SIMULATED(a_small_standing_claim_is_not_in_the_way_of_a_larger_one, "")
 TEST_ON(a_pool_that_grows_before_it_is_asked_passes_no_quota, "nvml=missing")
 {
     RUN_WITH(FLAGS);
+    use_primary_context(0);
     warm_the_pool();
     CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory() - 256 * MIB));
     uint64_t taken = 0;
