@@ -1,4 +1,5 @@
-/* The contexts that the program has, and their stack reserves. */
+/* The contexts that the program has, and their stack reserves. Adding one, removing one and noting
+ * its stack take the card's lock. */
 #ifndef PRELOAD_CONTEXTS_H
 #define PRELOAD_CONTEXTS_H
 
@@ -14,8 +15,6 @@ void contexts_meet(struct place place);
 
 /* The card of the only one, or NULL. */
 struct card *contexts_only_card(void);
-
-/* These take the card's lock. */
 
 /* A new one counts for its cautious size wherever NVML cannot measure it. */
 void contexts_add(struct place place, bool is_primary);
