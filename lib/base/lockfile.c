@@ -1,5 +1,6 @@
 #include "base/lockfile.h"
 
+#include "base/file.h"
 #include "base/patience.h"
 
 #include <errno.h>
@@ -102,7 +103,7 @@ bool lockfile_is_at(const struct lockfile *file, const char *path)
     struct stat own;
     struct stat named;
     return fstat(file->descriptor, &own) == 0 && lstat(path, &named) == 0 &&
-           own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+           is_same_file(&own, &named);
 }
 
 int lockfile_read(const struct lockfile *file, uint64_t offset, void *into, size_t *bytes)

@@ -1,5 +1,7 @@
 #include "input.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -45,7 +47,7 @@ enum exit_status input_protect(const struct input *input, const char *path, cons
     struct stat ours;
     struct stat theirs;
     if (fstat(fileno(input->source), &ours) != 0 || stat(path, &theirs) != 0 ||
-        ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino)
+        !is_same_file(&ours, &theirs))
         return EXIT_DONE;
     return complain(EXIT_USAGE, "%s would overwrite %s; name another file", writer, input->name);
 }

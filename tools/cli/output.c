@@ -1,5 +1,7 @@
 #include "output.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
@@ -33,8 +35,7 @@ static FILE *find_own_stream(const char *path)
     struct stat named;
     struct stat own;
     for (size_t i = 0; i < COUNT_OF(streams) && stat(path, &named) == 0; i++)
-        if (fstat(fileno(streams[i]), &own) == 0 && own.st_dev == named.st_dev &&
-            own.st_ino == named.st_ino)
+        if (fstat(fileno(streams[i]), &own) == 0 && is_same_file(&own, &named))
             return streams[i];
     return NULL;
 }

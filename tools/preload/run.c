@@ -1,5 +1,6 @@
 #include "run.h"
 
+#include "base/file.h"
 #include "base/fork.h"
 #include "hook.h"
 
@@ -90,8 +91,7 @@ static bool is_same_folder(const char *one, const char *other)
 {
     struct stat first;
     struct stat second;
-    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && is_same_file(&first, &second);
 }
 
 /* libberth asks, so as not to charge a group for the same memory again. */
