@@ -190,6 +190,26 @@ TEST(the_raw_handles_open_and_expose_nothing_else)
     close_device(device);
 }
 
+/* The array is gone by the time that the GPU gets there, but its memory is still in the cache. */
+TEST(an_export_released_at_once_leaves_the_gpu_no_host_memory_to_read)
+{
+    share_a_machine("pageable=direct");
+    berth_device *device = open_sharing(0);
+    berth_array *array = new_late_array(device, 3);
+    CUdeviceptr tail = address_of(array) + LOT - 512;
+    OK(berth_array_export(array, board->tokens));
+    OK(berth_token_revoke(board->tokens));
+    berth_array_release(array);
+
+    uint64_t pattern[32];
+    use_primary_context(0);
+    CU(cuda.CtxSynchronize());
+    CU(cuda.MemcpyDtoH(pattern, tail, sizeof pattern));
+    for (size_t i = 1; i < COUNT_OF(pattern); i++)
+        assert_int_equal(pattern[i] - pattern[i - 1], 0x9e3779b97f4a7c15);
+    close_device(device);
+}
+
 /* Reads at steps 1 and 3. It then releases the array, unless it `stays` to be killed. */
 static void hold_an_import(int stays)
 {

@@ -70,6 +70,7 @@
     ENTRY(MemUnmap, 10020)                                                                         \
     ENTRY(MemcpyAsync, 4000)                                                                       \
     ENTRY(MemcpyPeerAsync, 4000)                                                                   \
+    ENTRY(MemsetD32Async, 3020)                                                                    \
     ENTRY(MemsetD8Async, 3020)                                                                     \
     ENTRY(ModuleGetFunction, 2000)                                                                 \
     ENTRY(ModuleLoadDataEx, 2010)                                                                  \

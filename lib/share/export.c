@@ -6,9 +6,23 @@
 #include <errno.h>
 #include <string.h>
 
+/* By memsets, since a copy could read its source after the share is gone. */
+static CUresult write_pattern(const struct share *share, CUstream stream)
+{
+    union {
+        uint64_t words[PATTERN_WORDS];
+        uint32_t halves[2 * PATTERN_WORDS];
+    } pattern;
+    share_make_pattern(share->origin.name.owner ^ share->origin.name.serial, pattern.words);
+    berth_ptr tail = share->base + share->origin.bytes;
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < COUNT_OF(pattern.halves) && result == CUDA_SUCCESS; i++)
+        result = cu.MemsetD32Async(tail + i * sizeof(uint32_t), pattern.halves[i], 1, stream);
+    return result;
+}
+
 static CUresult make_handles(struct share *share, CUstream stream)
 {
-    share_make_pattern(share->origin.name.owner ^ share->origin.name.serial, share->pattern);
     CUevent event = NULL;
     CUresult result = cu.IpcGetMemHandle(&share->origin.memory, share->base);
     if (result == CUDA_SUCCESS)
@@ -17,8 +31,7 @@ static CUresult make_handles(struct share *share, CUstream stream)
         return result;
     result = cu.IpcGetEventHandle(&share->origin.event, event);
     if (result == CUDA_SUCCESS)
-        result = cu.MemcpyAsync(share->base + share->origin.bytes, (uintptr_t)share->pattern,
-                                sizeof share->pattern, stream);
+        result = write_pattern(share, stream);
     if (result == CUDA_SUCCESS)
         share->event = event;
     else

@@ -23,7 +23,6 @@ struct share {
     CUevent milestone; /* the owner's; see hand_over.c. The list's lock guards the next. */
     bool has_milestone;
     struct lease lease;
-    uint64_t pattern[PATTERN_WORDS]; /* the owner's; a GPU may read it only when the copy runs */
 };
 
 /* Guards the list, and the leases on it. */
