@@ -20,7 +20,11 @@ support = declare_dependency(
 # `meson test` uses the simulator, and `meson test --setup gpu` the real driver.
 add_test_setup('sim', env: {'BERTH_DRIVER': 'sim'}, is_default: true)
 add_test_setup('gpu', env: {'BERTH_DRIVER': 'cuda'})
-simulator = [sim_cuda, sim_nvml]
+
+# Meson puts a library that a test depends on, or that such a program links, on the test's library
+# path, where the simulator would hide the real driver. So tests depend on a stamp that is made after.
+simulator = custom_target(input: [sim_cuda, sim_nvml], output: 'simulator.stamp',
+                          command: ['touch', '@OUTPUT@'])
 
 # A caller's kernels in each form that they can be loaded in.
 sample_forms = {
@@ -105,9 +109,10 @@ endif
 if sanitizer == 'none'
   subdir('run')
   test('run', find_program('test_run.sh'), args: meson.project_build_root(),
-       depends: [simulator, berth_command, preload, run_programs], timeout: 600)
+       depends: [simulator, berth_command, preload, run_stamp], timeout: 600)
   test('install', find_program('test_install.sh'), args: [meson.project_source_root(), cuda_include],
        timeout: 600)
+  test('suite', find_program('test_suite.sh'), args: meson.project_build_root())
 endif
 
 if cc.has_header('nvml.h', dependencies: cuda_headers)

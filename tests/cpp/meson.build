@@ -1,7 +1,7 @@
 add_languages('cpp', native: false)
 cpp_handles = executable('handles', 'handles.cpp', dependencies: berth_dep,
                          cpp_args: ['-Wconversion', '-Wshadow'], override_options: 'cpp_std=c++17')
-test('cpp', cpp_handles, depends: simulator)
+test('cpp', cpp_handles, depends: simulator, timeout: 600)
 
 # It needs cudart, so test_examples.sh runs it only on a GPU.
 if sanitizer == 'none'

@@ -14,3 +14,6 @@ foreach number : ['1', '2', '3']
 endforeach
 run_programs += links + executable('lookups', 'lookups.c', link_with: [links[0], links[1]],
                                    dependencies: dl)
+
+# Some link the simulator, so a test must not depend on them directly: see `simulator`.
+run_stamp = custom_target(input: run_programs, output: 'programs.stamp', command: ['touch', '@OUTPUT@'])

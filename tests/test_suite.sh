@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# That what is meant to run on a GPU would: a fault here shows on no machine without one.
+# Usage: test_suite.sh BUILD_FOLDER
+set -u
+here=$(dirname "$0")
+# shellcheck source=tests/support/check.sh
+. "$here/support/check.sh"
+build=$1
+
+# A line for each of Meson's tests: its program, and its library path.
+python3 -c '
+import json, sys
+for test in json.load(sys.stdin):
+    print(test["cmd"][0], test["env"].get("LD_LIBRARY_PATH", ""), sep="\t")
+' <"$build/meson-info/intro-tests.json" | sort -u >"$scratch/tests"
+
+folders_with_a_driver() {
+    cut -f 2 "$scratch/tests" | tr : '\n' | sort -u | while read -r folder; do
+        [ ! -e "$folder/libcuda.so.1" ] || echo "$folder"
+    done
+}
+
+left_out_of_gpu_check() {
+    "$here/gpu-check" "$build" --list >"$scratch/list"
+    cut -f 1 "$scratch/tests" | sed 's|.*/tests/||' | LC_ALL=C sort -u | while read -r program; do
+        grep -qE "/$program( |$)" "$scratch/list" || echo "$program"
+    done
+}
+
+expect the_simulator_is_on_no_library_path 0 '^$' folders_with_a_driver
+# The soak is a part of its own, and the other two never use a real driver.
+expect gpu_check_runs_every_test 0 '^soak/soak.test_install\.sh.test_suite\.sh$' left_out_of_gpu_check
+finish
