@@ -14,7 +14,7 @@ enum {
 struct transfer {
     struct work work;
     CUdeviceptr to;
-    CUdeviceptr from; /* 0: the source is `data`, repeated */
+    CUdeviceptr from; /* 0: the source is `data`, which is all of it or a pattern */
     uint64_t bytes;
     bool is_peer_copy;
     bool is_from_pageable;
@@ -29,6 +29,26 @@ static CUresult check_transfer(const struct transfer *transfer, CUcontext contex
     return memory_check(context, transfer->to, transfer->bytes, transfer->is_peer_copy, lost);
 }
 
+/* A part starts on a multiple of the pattern's length, which is 1 or 4. */
+static void repeat_pattern(const struct transfer *transfer, unsigned char *part, size_t bytes)
+{
+    memcpy(part, transfer->data, transfer->data_bytes);
+    for (size_t filled = transfer->data_bytes; filled < bytes; filled *= 2)
+        memcpy(part + filled, part, smaller(filled, bytes - filled));
+}
+
+static bool read_source(const struct transfer *transfer, uint64_t offset, unsigned char *part,
+                        size_t bytes)
+{
+    if (transfer->from)
+        return memory_read(transfer->from + offset, part, bytes);
+    if (transfer->data_bytes == transfer->bytes)
+        memcpy(part, transfer->data + offset, bytes);
+    else
+        repeat_pattern(transfer, part, bytes);
+    return true;
+}
+
 static CUresult run_transfer(const struct work *work, CUcontext context)
 {
     static unsigned char part[PART_BYTES];
@@ -39,9 +59,7 @@ static CUresult run_transfer(const struct work *work, CUcontext context)
 
     for (uint64_t done = 0; done < transfer->bytes && !lost; done += sizeof part) {
         size_t bytes = smaller(sizeof part, transfer->bytes - done);
-        for (size_t i = 0; !transfer->from && i < bytes; i++)
-            part[i] = transfer->data[(done + i) % transfer->data_bytes];
-        if ((transfer->from && !memory_read(transfer->from + done, part, bytes)) ||
+        if (!read_source(transfer, done, part, bytes) ||
             !memory_write(transfer->to + done, part, bytes))
             return violation(CUDA_ERROR_UNKNOWN, "the file behind the GPU's memory has failed");
     }
