@@ -217,6 +217,28 @@ SIMULATED(contexts_and_launches_keep_to_the_headers_rules, "")
     assert_int_equal(cuda.ModuleUnload(module), CUDA_ERROR_INVALID_CONTEXT);
 }
 
+SIMULATED(a_function_has_one_handle_in_each_module_and_ends_with_it, "")
+{
+    CUmodule modules[2];
+    CUfunction functions[2];
+    CUfunction again = NULL;
+    use_primary_context(0);
+    sim.register_kernel(&(berth_sim_kernel){"idle", do_nothing}, sizeof(berth_sim_kernel));
+    for (int i = 0; i < 2; i++) {
+        CU(cuda.ModuleLoadData(&modules[i], ".version idle"));
+        CU(cuda.ModuleGetFunction(&functions[i], modules[i], "idle"));
+    }
+    CU(cuda.ModuleGetFunction(&again, modules[0], "idle"));
+    assert_ptr_equal(again, functions[0]);
+    assert_ptr_not_equal(again, functions[1]);
+
+    CU(cuda.ModuleUnload(modules[1]));
+    CU(cuda.LaunchKernel(functions[0], 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
+    assert_int_equal(cuda.LaunchKernel(functions[1], 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL),
+                     CUDA_ERROR_INVALID_HANDLE);
+    expect_violations(1);
+}
+
 SIMULATED(new_memory_is_not_zero, "")
 {
     assert_false(holds(NULL, allocate_on(0), 4, 0));

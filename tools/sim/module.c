@@ -17,6 +17,7 @@ struct CUmod_st {
     CUmodule next;
     CUcontext context; /* NULL once it is unloaded */
     char *ptx;         /* NULL for a binary, whose kernels are unknown */
+    CUfunction functions;
 };
 
 struct registration {
@@ -26,7 +27,6 @@ struct registration {
 };
 
 static CUmodule modules;
-static CUfunction functions;
 static struct registration *registrations; /* the latest first */
 
 int berth_sim_register_kernel(const berth_sim_kernel *kernel, size_t size)
@@ -70,10 +70,12 @@ static CUresult check_module(CUmodule module)
 
 CUresult function_context(CUfunction function, CUcontext *out)
 {
-    for (CUfunction known = functions; known; known = known->next) {
-        if (known == function && function->module->context) {
-            *out = function->module->context;
-            return CUDA_SUCCESS;
+    for (CUmodule module = modules; module; module = module->next) {
+        for (CUfunction known = module->functions; known; known = known->next) {
+            if (known == function && module->context) {
+                *out = module->context;
+                return CUDA_SUCCESS;
+            }
         }
     }
     return violation(CUDA_ERROR_INVALID_HANDLE, "function %p was unloaded, or never found",
@@ -97,7 +99,7 @@ static CUresult load(CUmodule *out, const char *image)
         free(module);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *module = (struct CUmod_st){modules, context, ptx};
+    *module = (struct CUmod_st){modules, context, ptx, NULL};
     own_stats[context->gpu].modules++;
     *out = modules = module;
     return CUDA_SUCCESS;
@@ -152,15 +154,15 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
     const berth_sim_kernel *kernel = find_kernel(name);
     if (!kernel || (module->ptx && !strstr(module->ptx, name)))
         return CUDA_ERROR_NOT_FOUND;
-    for (*out = functions; *out; *out = (*out)->next)
-        if ((*out)->module == module && (*out)->kernel == kernel)
+    for (*out = module->functions; *out; *out = (*out)->next)
+        if ((*out)->kernel == kernel)
             return CUDA_SUCCESS;
 
     *out = malloc(sizeof **out);
     if (!*out)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    **out = (struct CUfunc_st){functions, module, kernel, DEFAULT_SHARED_BYTES};
-    functions = *out;
+    **out = (struct CUfunc_st){module->functions, module, kernel, DEFAULT_SHARED_BYTES};
+    module->functions = *out;
     return CUDA_SUCCESS;
 }
 

@@ -11,7 +11,7 @@ enum {
 };
 
 struct CUfunc_st {
-    CUfunction next;
+    CUfunction next; /* of the same module */
     CUmodule module;
     const berth_sim_kernel *kernel;
     int most_shared_bytes; /* dynamic */
