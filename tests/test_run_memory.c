@@ -92,11 +92,12 @@ static const struct kind kinds[] = {
     {"cuMemAllocAsync", take_pooled, give_pooled},
 };
 
-/* Two of them fit beside a context, and a third does not. */
+/* Two of them fit beside the ballast, and a third does not. */
 static void try_kinds(void)
 {
-    const size_t bytes = 640 * MIB;
+    const size_t bytes = 160 * MIB;
     use_primary_context(0);
+    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory() - 3 * bytes + 32 * MIB));
     for (const struct kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
         printf("%s\n", kind->call);
         uint64_t before = free_memory();
