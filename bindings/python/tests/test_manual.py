@@ -1,5 +1,6 @@
 """The manual's Python blocks, but for those that need a framework."""
 
+import os
 import re
 import subprocess
 import sys
@@ -20,6 +21,7 @@ def test_there_are_some():
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=str)
-def test_it_runs(block, tmp_path):
+def test_it_runs(block, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))  # absolute, for another folder
     program = block.code if "import berth" in block.code else PRELUDE + block.code
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
