@@ -161,7 +161,7 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
     *out = malloc(sizeof **out);
     if (!*out)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    **out = (struct CUfunc_st){module->functions, module, kernel, DEFAULT_SHARED_BYTES};
+    **out = (struct CUfunc_st){module->functions, kernel, DEFAULT_SHARED_BYTES};
     module->functions = *out;
     return CUDA_SUCCESS;
 }

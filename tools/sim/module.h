@@ -12,7 +12,6 @@ enum {
 
 struct CUfunc_st {
     CUfunction next; /* of the same module */
-    CUmodule module;
     const berth_sim_kernel *kernel;
     int most_shared_bytes; /* dynamic */
 };
