@@ -97,7 +97,9 @@ static void try_kinds(void)
 {
     const size_t bytes = 160 * MIB;
     use_primary_context(0);
-    CU(cuda.MemAlloc(&(CUdeviceptr){0}, free_memory() - 3 * bytes + 32 * MIB));
+    uint64_t room = free_memory();
+    assert_in_range(room, 1280 * MIB, 1920 * MIB - 1); /* the context's charge is plausible */
+    CU(cuda.MemAlloc(&(CUdeviceptr){0}, room - 3 * bytes + 32 * MIB));
     for (const struct kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
         printf("%s\n", kind->call);
         uint64_t before = free_memory();
