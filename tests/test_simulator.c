@@ -239,6 +239,17 @@ SIMULATED(a_function_has_one_handle_in_each_module_and_ends_with_it, "")
     expect_violations(1);
 }
 
+SIMULATED(a_copy_may_touch_its_source_but_not_overlap_it, "")
+{
+    CUdeviceptr address = allocate_on(0);
+    CU(cuda.MemcpyDtoDAsync(address + 16, address, 16, NULL));
+    CU(cuda.MemcpyAsync(address, address + 16, 16, NULL));
+    assert_int_equal(cuda.MemcpyDtoDAsync(address + 16, address, 17, NULL),
+                     CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(cuda.MemcpyAsync(address, address + 16, 17, NULL), CUDA_ERROR_INVALID_VALUE);
+    expect_violations(2);
+}
+
 SIMULATED(new_memory_is_not_zero, "")
 {
     assert_false(holds(NULL, allocate_on(0), 4, 0));

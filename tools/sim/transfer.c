@@ -75,6 +75,8 @@ static CUresult submit(CUstream handle, struct transfer plan, const void *data)
         return CUDA_SUCCESS;
     REQUIRE(plan.from || data);
     TRY(check_transfer(&plan, stream->context, &lost));
+    if (plan.from && plan.from < plan.to + plan.bytes && plan.to < plan.from + plan.bytes)
+        return violation(CUDA_ERROR_INVALID_VALUE, "a copy's source and destination overlap");
 
     struct transfer *transfer = malloc(sizeof *transfer + plan.data_bytes);
     if (!transfer)
