@@ -93,6 +93,8 @@ expect needs_a_page 2 'needs -o' "$berth" report "$snapshot"
 expect needs_an_input 2 'one trace or snapshot' "$berth" report -o "$page"
 expect names_an_empty_input 2 'no requests' "$berth" report /dev/null -o "$page"
 expect ends_endless_input 2 'line 1: .*zero byte' "$berth" report /dev/zero -o "$page"
+expect ends_endless_requests 2 'line 10000001: .*more than 10000000 requests' \
+    "$berth" report - -o "$page" < <(yes $'a 0 1\nf 0')
 expect names_a_missing_folder_before_replaying 2 '^berth: cannot write .*No such' \
     "$berth" report "$trace" -o "$pages/nothing/page.html"
 expect a_folder_is_no_page 2 'Is a directory' "$berth" report "$trace" -o "$pages"

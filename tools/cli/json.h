@@ -16,7 +16,7 @@ enum {
     JSON_LONGEST_UNKNOWN = 1 << 24,
 };
 
-#define JSON_LONGEST_FILE (UINT64_C(1) << 32)
+#define JSON_LONGEST_FILE (512 * MIB)
 
 struct json_error {
     uint64_t line; /* both count from 1 */

@@ -18,10 +18,10 @@ enum {
 };
 
 const struct script_limits script_limits = {
-    .entries = 50000000,
+    .entries = 10000000,
     .streams = 1000000,
     .tags = 1000000,
-    .bytes = 4 * GIB,
+    .bytes = 512 * MIB,
     .idle_bytes = 64 * MIB,
 };
 

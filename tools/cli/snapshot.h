@@ -8,7 +8,7 @@
 
 /* In a whole snapshot, besides the limits of json.h. */
 enum {
-    SNAPSHOT_MOST_BLOCKS = 20000000,
+    SNAPSHOT_MOST_BLOCKS = 5000000,
     SNAPSHOT_MOST_SEGMENTS = 1000000,
     SNAPSHOT_MOST_PARTITIONS = 100000,
     SNAPSHOT_MOST_REFUSALS = 2000000,
