@@ -54,6 +54,8 @@ if sanitizer != 'none'
               'test_topologies']
 endif
 
+programs = [] # that gpu-check finds by their names
+
 # The shared library comes first, so only helpers such as the heap come from the core.
 foreach name : [
   'test_allocator', 'test_arrays', 'test_capture', 'test_conformance', 'test_conformance_code',
@@ -76,6 +78,7 @@ foreach name : [
     link_with: berth_shared,
     dependencies: [support, script_reader],
   )
+  programs += program
   foreach backing : name in neutral ? ['segments'] : ['segments', 'paged']
     test(name.replace('test_', ''), program, suite: backing,
          env: {'BERTH_TEST_BACKING': backing, 'BERTH_TEST_DATA': meson.current_source_dir()},
@@ -89,6 +92,7 @@ run_command('ln', '-sfn', '../tools/sim', meson.current_build_dir() / 'berth-sim
 faults = executable('test_faults', 'faults/host.c', 'faults/main.c', 'faults/of_arrays.c',
                     'faults/of_memory.c', 'faults/sweep.c',
                     link_with: berth_core, dependencies: support)
+programs += faults
 fault_backings = {'none': ['segments', 'paged'], 'thread': []}.get(sanitizer, ['paged'])
 foreach backing : fault_backings
   test('faults', faults, suite: backing, depends: simulator, timeout: 600,
@@ -112,7 +116,8 @@ if sanitizer == 'none'
        depends: [simulator, berth_command, preload, run_stamp], timeout: 600)
   test('install', find_program('test_install.sh'), args: [meson.project_source_root(), cuda_include],
        timeout: 600)
-  test('suite', find_program('test_suite.sh'), args: meson.project_build_root())
+  test('suite', find_program('test_suite.sh'), args: meson.project_build_root(),
+       depends: [simulator, programs])
 endif
 
 if cc.has_header('nvml.h', dependencies: cuda_headers)

@@ -6,6 +6,7 @@ endif
 foreach name : ['chronicle', 'progress', 'snapshot_reader', 'trace_limits']
   program = executable('test_' + name, 'test_@0@.c'.format(name), 'endless.c',
                        link_with: berth_shared, dependencies: [support, script_reader])
+  programs += program
   test(name, program, depends: [simulator, berth_command], timeout: 600,
        env: {'BERTH_TEST_DATA': meson.project_source_root() / 'tests',
              'BERTH_TEST_COMMAND': berth_command.full_path()})
