@@ -97,6 +97,7 @@ static const struct kind kinds[] = {
 static void try_kinds(void)
 {
     const size_t bytes = 160 * MIB;
+    const size_t slack = simulated ? 2 * MIB : 8 * MIB; /* a real driver has costs of its own */
     use_primary_context(0);
     uint64_t room = free_memory();
     assert_in_range(room, 1280 * MIB, 1920 * MIB - 1); /* the context's charge is plausible */
@@ -106,7 +107,7 @@ static void try_kinds(void)
         uint64_t before = free_memory();
         uint64_t keys[3];
         CU(kind->take(&keys[0], bytes));
-        assert_in_range(before - free_memory(), bytes, bytes + 8 * MIB);
+        assert_in_range(before - free_memory(), bytes, bytes + slack);
         CU(kind->take(&keys[1], bytes));
         REFUSED(kind->take(&keys[2], bytes));
         expect_within(QUOTA);
@@ -114,7 +115,7 @@ static void try_kinds(void)
         CU(kind->take(&keys[2], bytes));
         CU(kind->give(keys[1]));
         CU(kind->give(keys[2]));
-        assert_in_range(free_memory(), before - 4 * MIB, before);
+        assert_in_range(free_memory(), before - slack / 2, before);
     }
 }
 
