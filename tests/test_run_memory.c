@@ -97,7 +97,7 @@ static const struct kind kinds[] = {
 static void try_kinds(void)
 {
     const size_t bytes = 160 * MIB;
-    const size_t slack = simulated ? 2 * MIB : 8 * MIB; /* a real driver has costs of its own */
+    const size_t slack = 2 * MIB;
     use_primary_context(0);
     uint64_t room = free_memory();
     assert_in_range(room, 1280 * MIB, 1920 * MIB - 1); /* the context's charge is plausible */
