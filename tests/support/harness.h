@@ -10,6 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#undef fail /* base/status.h has one too, and tests want cmocka's */
 #include <cmocka.h>
 
 struct test {
