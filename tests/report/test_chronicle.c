@@ -97,6 +97,13 @@ TEST(a_new_quota_leaves_the_room_that_it_left_when_recorded)
     assert_true(chronicle.at_peak.live == 46 * MIB && chronicle.at_peak.quota == UNLIMITED);
 }
 
+TEST(a_quota_too_large_for_an_option_is_none)
+{
+    replay_text("# quota 4194304 0\n# quota 18446744073709551614 0\na 0 8388608\n");
+    assert_int_equal(chronicle.refusal_count, 0);
+    assert_true(chronicle.at_peak.live == 8 * MIB && chronicle.at_peak.quota == UNLIMITED);
+}
+
 TEST(overhead_that_grows_past_the_room_is_shown_and_is_no_refusal)
 {
     replay_text(

@@ -229,9 +229,13 @@ static bool read_version(struct reader *reader, char *text)
                   TRACE_VERSION);
 }
 
-static bool is_size(const char *field, uint64_t *out)
+/* berth_device_set_quota() takes numbers that no option does, and that no GPU could reach. */
+static bool is_quota(const char *field, uint64_t *out)
 {
-    return number_parse(field, out) && *out <= INT64_MAX;
+    bool is_number = number_parse(field, out);
+    if (!is_number || *out > INT64_MAX)
+        *out = UNLIMITED;
+    return is_number || strcmp(field, "none") == 0;
 }
 
 /* One that only resembles a note is free text, as it is to a reader that knows no notes. */
@@ -245,13 +249,13 @@ static bool read_comment(struct reader *reader, char *line)
     if (split(text, words, 3) != 3)
         return true;
 
-    uint64_t first = UNLIMITED;
+    uint64_t first = 0;
     uint64_t second = 0;
     if (strcmp(words[0], "refused") == 0 && number_parse(words[1], &first) &&
         number_parse(words[2], &second))
         return add_note(reader, (struct note){.kind = NOTE_REFUSAL, .refused_bytes = first});
-    if (strcmp(words[0], "quota") == 0 && is_size(words[2], &second) &&
-        (strcmp(words[1], "none") == 0 || is_size(words[1], &first)))
+    if (strcmp(words[0], "quota") == 0 && is_quota(words[1], &first) &&
+        number_parse(words[2], &second) && second <= INT64_MAX)
         return add_note(reader,
                         (struct note){.kind = NOTE_QUOTA, .quota = first, .overhead = second});
     return true;
