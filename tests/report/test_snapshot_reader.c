@@ -206,3 +206,28 @@ TEST(so_does_an_endless_list_of_partitions)
     expect_words(&error, "more than 100000 partitions");
     assert_int_equal(error.line, SNAPSHOT_MOST_PARTITIONS + 1);
 }
+
+#ifndef __SANITIZE_ADDRESS__ /* under which they are slow */
+TEST(a_snapshot_ends_at_five_million_blocks)
+{
+    FILE *file = open_endless("{\"device\":{\"segments\":[{\"blocks\":[{\"offset\":0,"
+                              "\"bytes\":1,\"state\":\"free\"}",
+                              ",\n{\"offset\":%llu,\"bytes\":1,\"state\":\"free\"}");
+    struct snapshot snapshot;
+    struct json_error error;
+    assert_false(read_and_close(file, &snapshot, &error));
+    expect_words(&error, "more than 5000000 blocks");
+    assert_int_equal(error.line, 5000001);
+}
+
+TEST(or_at_512_mib)
+{
+    FILE *file =
+        open_endless("{\"device\":{\"tags\":[", "{\"tag\":\"t\",\"bytes\":%4000llu,\"blocks\":1},");
+    struct snapshot snapshot;
+    struct json_error error;
+    assert_false(read_and_close(file, &snapshot, &error));
+    expect_words(&error, "longer than 512 MiB");
+    assert_int_equal(error.byte / MIB, 512);
+}
+#endif

@@ -36,3 +36,10 @@ TEST(each_count_has_a_limit)
     expect_limit(&few, "", "a %llu 1\n# a remark\n", 56, "300 B of comments and blank lines");
     expect_limit(&few, "", "a %095llu 1\n", 41, "longer than 3.90 KiB");
 }
+
+#ifndef __SANITIZE_ADDRESS__ /* under which it is slow */
+TEST(a_trace_ends_at_512_mib)
+{
+    expect_limit(&script_limits, "", "a %04091llu 1\n", 131073, "longer than 512 MiB");
+}
+#endif
