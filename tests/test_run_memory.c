@@ -92,8 +92,8 @@ static const struct kind kinds[] = {
     {"cuMemAllocAsync", take_pooled, give_pooled},
 };
 
-/* Two of them fit beside the ballast, and a third does not. They are small because managed memory
- * beyond what the card has free can hang it. */
+/* Two of them fit beside the ballast, and a third does not. They are small so that managed
+ * memory never oversubscribes the card. */
 static void try_kinds(void)
 {
     const size_t bytes = 160 * MIB;
