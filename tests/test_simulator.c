@@ -92,6 +92,23 @@ SIMULATED(catches_handles_that_would_crash_the_driver, "")
     expect_violations(2);
 }
 
+SIMULATED(catches_a_destroyed_graph_though_its_executable_lives, "")
+{
+    CUstream stream = create_stream_in(use_primary_context(0));
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    CUgraphExec second = NULL;
+    CU(cuda.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CU(cuda.StreamEndCapture(stream, &graph));
+    CU(cuda.GraphInstantiateWithFlags(&executable, graph, 0));
+    CU(cuda.GraphDestroy(graph));
+    assert_int_equal(cuda.GraphInstantiateWithFlags(&second, graph, 0), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(cuda.GraphDestroy(graph), CUDA_ERROR_INVALID_VALUE);
+    CU(cuda.GraphLaunch(executable, stream));
+    CU(cuda.GraphExecDestroy(executable));
+    expect_violations(2);
+}
+
 static CUevent record_new_event(CUstream stream)
 {
     CUevent event = NULL;

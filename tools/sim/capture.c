@@ -79,7 +79,7 @@ void capture_abandon(CUstream stream)
     bool is_origin = stream->capture != CU_STREAM_CAPTURE_STATUS_NONE && stream->origin == stream;
     leave_capture(stream);
     if (is_origin)
-        graph_release(stream->graph);
+        graph_destroy(stream->graph);
 }
 
 static uint64_t spare_bit(CUgraph graph)

@@ -11,6 +11,7 @@ struct CUuserObject_st {
 };
 
 struct CUgraph_st {
+    CUgraph next; /* among those whose handle is valid */
     uint64_t id;
     unsigned references;
     struct work *first;
@@ -28,13 +29,34 @@ struct replay {
     CUgraph graph;
 };
 
+static CUgraph graphs; /* a list */
+
 CUgraph graph_create(void)
 {
     static uint64_t last_id;
     CUgraph graph = malloc(sizeof *graph);
-    if (graph)
-        *graph = (struct CUgraph_st){++last_id, .references = 1, .end = &graph->first};
+    if (graph) {
+        *graph = (struct CUgraph_st){graphs, ++last_id, .references = 1, .end = &graph->first};
+        graphs = graph;
+    }
     return graph;
+}
+
+static CUgraph *find_link(CUgraph graph)
+{
+    CUgraph *link = &graphs;
+    while (*link && *link != graph)
+        link = &(*link)->next;
+    return link;
+}
+
+static CUresult check_graph(CUgraph graph)
+{
+    REQUIRE(graph);
+    if (*find_link(graph))
+        return CUDA_SUCCESS;
+    return violation(CUDA_ERROR_INVALID_VALUE, "graph %p was destroyed, or never created",
+                     (void *)graph);
 }
 
 uint64_t graph_id(CUgraph graph)
@@ -49,7 +71,8 @@ void graph_add(CUgraph graph, struct work *work)
     graph->end = &work->next;
 }
 
-void graph_release(CUgraph graph)
+/* The last of its handle, its executables and their launches destroys its user objects. */
+static void release(CUgraph graph)
 {
     if (--graph->references > 0)
         return;
@@ -65,11 +88,17 @@ void graph_release(CUgraph graph)
     free(graph);
 }
 
+void graph_destroy(CUgraph graph)
+{
+    *find_link(graph) = graph->next;
+    release(graph);
+}
+
 CUresult cuGraphDestroy(CUgraph graph)
 {
     ENTER(GraphDestroy);
-    REQUIRE(graph);
-    graph_release(graph);
+    TRY(check_graph(graph));
+    graph_destroy(graph);
     return CUDA_SUCCESS;
 }
 
@@ -78,7 +107,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
     ENTER(GraphInstantiateWithFlags);
     CUcontext context = NULL;
     TRY(context_current(&context));
-    REQUIRE(out && graph && flags == 0);
+    REQUIRE(out && flags == 0);
+    TRY(check_graph(graph));
     *out = malloc(sizeof **out);
     if (!*out)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -91,7 +121,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 {
     ENTER(GraphExecDestroy);
     REQUIRE(executable);
-    graph_release(executable->graph);
+    release(executable->graph);
     free(executable);
     return CUDA_SUCCESS;
 }
@@ -102,7 +132,7 @@ static CUresult run_replay(const struct work *work, CUcontext context)
     CUresult result = CUDA_SUCCESS;
     for (const struct work *node = graph->first; node && result == CUDA_SUCCESS; node = node->next)
         result = node->run(node, context);
-    graph_release(graph);
+    release(graph);
     return result;
 }
 
@@ -151,7 +181,8 @@ CUresult cuUserObjectCreate(CUuserObject *out, void *pointer, CUhostFn destroy, 
 CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
 {
     ENTER(GraphRetainUserObject);
-    REQUIRE(graph && object);
+    REQUIRE(object);
+    TRY(check_graph(graph));
     if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE)
         return CUDA_ERROR_NOT_SUPPORTED;
     object->next = graph->objects;

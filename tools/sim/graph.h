@@ -11,7 +11,7 @@ uint64_t graph_id(CUgraph graph);
 /* Takes over a work from malloc(). */
 void graph_add(CUgraph graph, struct work *work);
 
-/* The last of its handle, its executables and their launches destroys its user objects. */
-void graph_release(CUgraph graph);
+/* Ends its handle. Its executables and their launches go on. */
+void graph_destroy(CUgraph graph);
 
 #endif
