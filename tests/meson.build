@@ -87,7 +87,7 @@ foreach name : [
   endforeach
 endforeach
 
-# This one has the library inside it, so the simulator must lie beside it.
+# These have the library inside them, so the simulator must lie beside them.
 run_command('ln', '-sfn', '../tools/sim', meson.current_build_dir() / 'berth-sim', check: true)
 faults = executable('test_faults', 'faults/host.c', 'faults/main.c', 'faults/of_arrays.c',
                     'faults/of_memory.c', 'faults/sweep.c',
@@ -97,6 +97,13 @@ fault_backings = {'none': ['segments', 'paged'], 'thread': []}.get(sanitizer, ['
 foreach backing : fault_backings
   test('faults', faults, suite: backing, depends: simulator, timeout: 600,
        env: {'BERTH_TEST_BACKING': backing, 'BERTH_TEST_DATA': meson.current_source_dir()})
+endforeach
+races = executable('test_capture_races', 'test_capture_races.c', link_with: berth_core,
+                   dependencies: support)
+programs += races
+foreach backing : ['segments', 'paged']
+  test('capture_races', races, suite: backing, depends: simulator, timeout: 600,
+       env: {'BERTH_TEST_BACKING': backing})
 endforeach
 
 subdir('cpp')

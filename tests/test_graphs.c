@@ -309,6 +309,22 @@ TEST(a_copy_that_needs_berths_own_streams_is_refused_and_harms_no_capture)
     }
 }
 
+TEST(a_graph_that_holds_nothing_may_outlive_its_device)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *stream = new_stream(device);
+    void *graph = NULL;
+    use_primary_context(0);
+    OK(berth_free(device, allocate(device, MIB, NULL))); /* which starts the default stream */
+    OK(berth_stream_begin_capture(stream));
+    OK(berth_stream_end_capture(stream, &graph));
+    berth_stream_release(stream);
+    close_device(device);
+    if (simulated)
+        assert_int_equal(inspect(0).streams, 0);
+    CU(cuda.GraphDestroy(graph));
+}
+
 static atomic_bool is_done;
 
 /* Keeps needing the capturing stream's events and memory. */

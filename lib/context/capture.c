@@ -12,43 +12,58 @@ static void note_gone(void *graph)
     atomic_fetch_add(&graphs_gone, 1);
 }
 
-/* Hands the graph a reference to its timeline. The timeline's `farewell` says that it has one. If
- * the graph will not take it, what is kept for the graph stays for good. */
-static CUresult attach(struct timeline *graph, CUgraph native)
+/* The ID of the graph timeline of a stream's capture, or 0. `native` may be NULL. */
+static CUresult ask(CUstream handle, uint64_t *id, CUgraph *native)
 {
-    CUresult result = CUDA_SUCCESS;
-    lock_acquire(&graph->lock);
-    if (!graph->farewell) {
-        CUuserObject object = NULL;
-        result =
-            cu.UserObjectCreate(&object, graph, note_gone, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-        if (result == CUDA_SUCCESS) {
-            timeline_retain(graph);
-            graph->farewell = GRAPH_GONE;
-            result = INSIST(cu.GraphRetainUserObject(native, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
-        }
-    }
-    lock_release(&graph->lock);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t number = 0;
+    CUresult result = cu.StreamGetCaptureInfo(handle, &status, &number, native, NULL, NULL);
+    if (result == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    bool is_active = result == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    *id = is_active ? TIMELINE_GRAPH | number : 0;
     return result;
+}
+
+/* Hands the graph a reference to its timeline, whose `farewell` then says that it has one. If the
+ * graph will not take it, what is kept for the graph stays for good. Needs the timeline's lock.
+ *
+ * It asks again, since a timeline is also without a farewell if its graph has come and gone. */
+static CUresult attach(struct timeline *graph, CUstream handle)
+{
+    uint64_t id = 0;
+    CUgraph native = NULL;
+    CUresult result = ask(handle, &id, &native);
+    if (id != graph->id)
+        return result;
+    CUuserObject object = NULL;
+    result = cu.UserObjectCreate(&object, graph, note_gone, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (result != CUDA_SUCCESS)
+        return result;
+    timeline_retain(graph);
+    graph->farewell = GRAPH_GONE;
+    return INSIST(cu.GraphRetainUserObject(native, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
 }
 
 CUresult capture_find(struct context *context, CUstream handle, struct timeline **graph)
 {
     *graph = NULL;
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t id = 0;
-    CUgraph native = NULL;
-    CUresult result = cu.StreamGetCaptureInfo(handle, &status, &id, &native, NULL, NULL);
-    if (result != CUDA_SUCCESS || status == CU_STREAM_CAPTURE_STATUS_NONE)
+    uint64_t id = 0;
+    CUresult result = ask(handle, &id, NULL);
+    if (!id)
         return result;
-    if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
-        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    struct timeline *found = timeline_get_special(context, NULL, id);
+    if (!found)
+        return CUDA_ERROR_OUT_OF_MEMORY;
 
-    struct timeline *found = timeline_get_special(context, NULL, TIMELINE_GRAPH | id);
-    result = found ? attach(found, native) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result == CUDA_SUCCESS)
+    lock_acquire(&found->lock);
+    if (!found->farewell)
+        result = attach(found, handle);
+    bool is_attached = result == CUDA_SUCCESS && found->farewell;
+    lock_release(&found->lock);
+    if (is_attached)
         *graph = found;
-    else if (found)
+    else
         timeline_release(found);
     return result;
 }

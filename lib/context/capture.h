@@ -15,7 +15,9 @@
 extern HIDDEN _Atomic uint64_t graphs_gone;
 
 /* A reference to the graph timeline of a stream's capture, or NULL if there is none. A
- * pseudo-handle needs a guard. */
+ * pseudo-handle needs a guard.
+ *
+ * Only the first call for a capture in a context touches its CUgraph, which must last as long. */
 CUresult capture_find(struct context *context, CUstream handle, struct timeline **graph);
 
 /* A reference; NULL if the host is out of memory. */

@@ -184,6 +184,31 @@ static void destroy_stream(struct timeline *timeline)
     timeline->ended = true;
 }
 
+/* Gives up the lock until no such thread is left. */
+static void outwait(struct timeline *timeline, const unsigned *threads)
+{
+    while (*threads) {
+        lock_release(&timeline->lock);
+        sched_yield();
+        lock_acquire(&timeline->lock);
+    }
+}
+
+static bool is_capturing(struct timeline *timeline, bool vouched)
+{
+    return ask_if_valid(timeline, timeline->handle, vouched) ==
+               CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+           (timeline->handle != CU_STREAM_PER_THREAD || timeline->thread == gettid());
+}
+
+static void abandon_capture(struct timeline *timeline)
+{
+    CUgraph graph = NULL;
+    outwait(timeline, &timeline->askers);
+    if (cu.StreamEndCapture(timeline->handle, &graph) == CUDA_SUCCESS)
+        INSIST(cu.GraphDestroy(graph));
+}
+
 void timeline_hold(struct timeline *timeline)
 {
     lock_acquire(&timeline->lock);
@@ -194,6 +219,7 @@ void timeline_hold(struct timeline *timeline)
 void timeline_let_go(struct timeline *timeline)
 {
     lock_acquire(&timeline->lock);
+    outwait(timeline, &timeline->askers);
     if (timeline->holders == 1) {
         uint64_t ticket = issue_ticket(timeline);
         timeline->farewell = try_to_mark(timeline, false) ? ticket : 0;
@@ -233,23 +259,26 @@ bool timeline_is_finished(struct timeline *timeline)
 bool timeline_is_capturing(struct timeline *timeline, bool vouched)
 {
     lock_acquire(&timeline->lock);
-    bool capturing = ask_if_valid(timeline, timeline->handle, vouched) ==
-                         CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
-                     (timeline->handle != CU_STREAM_PER_THREAD || timeline->thread == gettid());
+    bool capturing = is_capturing(timeline, vouched);
     lock_release(&timeline->lock);
     return capturing;
 }
 
 struct timeline *timeline_find_capture(struct timeline *timeline, bool vouched)
 {
-    /* A stream that is capturing is not destroyed meanwhile. */
     struct timeline *graph = NULL;
     struct guard guard;
-    if (unlikely(timeline_is_capturing(timeline, vouched)) &&
+    lock_acquire(&timeline->lock);
+    if (unlikely(is_capturing(timeline, vouched)) &&
         guard_enter(&guard, timeline->context) == CUDA_SUCCESS) {
+        timeline->askers++;
+        lock_release(&timeline->lock); /* the roll's lock comes before it */
         capture_find(timeline->context, timeline->handle, &graph);
         guard_leave(&guard);
+        lock_acquire(&timeline->lock);
+        timeline->askers--;
     }
+    lock_release(&timeline->lock);
     return graph;
 }
 
@@ -361,12 +390,26 @@ CUresult timeline_wait(struct timeline *timeline, uint64_t ticket)
     return result;
 }
 
-CUresult timeline_begin_capture(struct timeline *timeline)
+CUresult timeline_enter_capture(struct timeline *timeline, CUevent fork)
 {
+    CUstream handle = timeline->handle;
     lock_acquire(&timeline->lock);
     mark_if_owed(timeline, timeline->wanted);
-    CUresult result = cu.StreamBeginCapture(timeline->handle, CU_STREAM_CAPTURE_MODE_RELAXED);
+    CUresult result = fork ? cu.StreamWaitEvent(handle, fork, 0)
+                           : cu.StreamBeginCapture(handle, CU_STREAM_CAPTURE_MODE_RELAXED);
     lock_release(&timeline->lock);
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    struct timeline *graph = NULL;
+    result = capture_find(timeline->context, handle, &graph);
+    if (graph) {
+        timeline_release(graph);
+    } else if (result != CUDA_SUCCESS && !fork) {
+        lock_acquire(&timeline->lock);
+        abandon_capture(timeline);
+        lock_release(&timeline->lock);
+    }
     return result;
 }
 
@@ -380,10 +423,6 @@ void timeline_close(struct timeline *timeline)
     lock_acquire(&timeline->lock);
     timeline->ended = true;
     advance(timeline, UINT64_MAX);
-    while (timeline->waiters) {
-        lock_release(&timeline->lock);
-        sched_yield();
-        lock_acquire(&timeline->lock);
-    }
+    outwait(timeline, &timeline->waiters);
     lock_release(&timeline->lock);
 }

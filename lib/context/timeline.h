@@ -51,6 +51,7 @@ struct timeline {
     struct lock lock; /* guards the rest */
     unsigned holders;
     unsigned waiters;  /* threads that are inside the driver with one of its events */
+    unsigned askers;   /* threads that are asking about its capture, and so need its handle */
     pid_t thread;      /* whose default stream it is, until that thread is seen to be gone */
     bool ended;        /* the stream is known to be destroyed */
     uint64_t farewell; /* the mark made when the last holder left; 0 if that failed */
@@ -156,8 +157,11 @@ bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct time
 /* Waits for a ticket; if it is owed, for the whole context. */
 CUresult timeline_wait(struct timeline *timeline, uint64_t ticket);
 
-/* Begins a capture on a stream that is held, with its work so far marked and no mark under way. */
-CUresult timeline_begin_capture(struct timeline *timeline);
+/* Makes a stream that is held begin a capture, or join that of the event `fork`, with its work so
+ * far marked and no mark under way. Whoever then frees its blocks need not touch the CUgraph, so
+ * the capture may end at any time. After a failure none has begun, but a join cannot be undone.
+ * Needs a guard. */
+CUresult timeline_enter_capture(struct timeline *timeline, CUevent fork);
 
 /* Waits for every ticket, after which nothing touches the context or the events again. */
 void timeline_close(struct timeline *timeline);

@@ -100,14 +100,14 @@ berth_status berth_event_record(berth_event *event, berth_stream *stream)
 
 /* A capture can wait only for its own events, and the legacy stream cannot join one. The driver
  * would invalidate a capture for trying. Needs a guard. */
-static CUresult check_wait(const berth_event *event, CUstream handle)
+static CUresult check_wait(const berth_event *event, CUstream handle, bool *joins)
 {
     uint64_t capture = NO_CAPTURE;
     CUresult result = find_capture(handle, &capture);
-    bool can_join = capture == NO_CAPTURE && !native_is_legacy(handle);
-    return result != CUDA_SUCCESS || can_join || capture == atomic_load(&event->capture)
-               ? result
-               : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if (result != CUDA_SUCCESS || capture == atomic_load(&event->capture))
+        return result;
+    *joins = capture == NO_CAPTURE && !native_is_legacy(handle);
+    return *joins ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
 berth_status berth_event_wait(berth_event *event, berth_stream *stream)
@@ -125,10 +125,12 @@ berth_status berth_event_wait(berth_event *event, berth_stream *stream)
     status = enter(stream->device, &guard, doing);
     if (status != BERTH_OK)
         return status;
-    CUresult result = check_wait(event, stream->handle);
-    if (result == CUDA_SUCCESS)
+    bool joins = false;
+    CUresult result = check_wait(event, stream->handle, &joins);
+    if (result == CUDA_SUCCESS && !joins)
         result = cu.StreamWaitEvent(stream->handle, event->handle, 0);
-    return leave(&guard, result, doing);
+    status = leave(&guard, result, doing);
+    return joins ? stream_enter_capture(stream, event->handle, doing) : status;
 }
 
 berth_status berth_event_query(berth_event *event, int *complete)

@@ -45,6 +45,7 @@
     ENTRY(FuncGetAttribute, 2020)                                                                  \
     ENTRY(FuncSetAttribute, 9000)                                                                  \
     ENTRY(GetErrorName, 6000)                                                                      \
+    ENTRY(GraphDestroy, 10000)                                                                     \
     ENTRY(GraphRetainUserObject, 11030)                                                            \
     ENTRY(Init, 2000)                                                                              \
     ENTRY(IpcCloseMemHandle, 4010)                                                                 \

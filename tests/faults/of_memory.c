@@ -145,9 +145,13 @@ void capturing(struct world *world)
     berth_device *device = world->devices[0];
     berth_stream *stream = world->streams[0] = new_stream(device);
     berth_array *x = world->arrays[0] = counting(device, 4, 1);
+    berth_stream *joiner = world->streams[1] = new_stream(device);
+    OK(berth_event_create(device, 0, &world->events[0]));
     warm_up(device);
     STEP(berth_stream_begin_capture(stream));
     world->is_capturing = true;
+    STEP(berth_event_record(world->events[0], stream));
+    STEP(berth_event_wait(world->events[0], joiner));
     STEP(berth_malloc(device, MIB, stream, &block));
     STEP(berth_free(device, block));
     STEP(berth_binary(BERTH_ADD, x, x, stream, &world->arrays[1]));
