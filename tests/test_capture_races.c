@@ -1,6 +1,6 @@
 /* A capture that begins or ends while another thread is inside berth. That *rival* is stopped
  * at each of the driver calls that matter in turn, so every order is met in every run. */
-#include "driver/driver.h"
+#include "device/device.h"
 #include "support/check.h"
 
 #include <pthread.h>
@@ -194,6 +194,55 @@ TEST(a_capture_and_its_stream_may_end_while_a_block_that_it_used_is_freed)
     at_every_stop(free_used_block);
 }
 
+/* Only the other block's native use lets berth touch the stream. */
+static void free_beside_the_last_promise(struct rival *rival)
+{
+    berth_device *device = rival->device;
+    CUstream handle = create_stream_in(berth_device_context(device));
+    berth_stream *stream = NULL;
+    CUgraph graph = NULL;
+    berth_ptr other = allocate(device, MIB, NULL);
+    rival->block = allocate(device, MIB, NULL);
+    OK(berth_stream_wrap(device, handle, &stream));
+    OK(berth_record_use(device, rival->block, stream));
+    OK(berth_record_use_native(device, other, handle));
+    OK(berth_stream_begin_capture(stream));
+    berth_stream_release(stream);
+
+    start_rival(rival);
+    CU(cuda.StreamEndCapture(handle, &graph));
+    CU(cuda.GraphDestroy(graph));
+    OK(berth_free(device, other));
+    CU(cuda.StreamDestroy(handle));
+    finish_rival(rival);
+}
+
+TEST(a_native_stream_may_be_destroyed_once_its_last_block_is_freed)
+{
+    at_every_stop(free_beside_the_last_promise);
+}
+
+static void begin_beside_an_old_alias(struct rival *rival)
+{
+    berth_stream *stream = new_stream(rival->device);
+    OK(berth_stream_begin_capture(stream));
+    rival->block = allocate_native(rival->device, MIB, berth_stream_native(stream));
+    end_and_destroy(stream);
+
+    start_rival(rival);
+    OK(berth_stream_begin_capture(stream));
+    finish_rival(rival);
+
+    OK(berth_device_trim(rival->device, 0));
+    end_and_destroy(stream);
+    berth_stream_release(stream);
+}
+
+TEST(a_capture_may_begin_while_a_native_block_of_the_last_one_is_freed)
+{
+    at_every_stop(begin_beside_an_old_alias);
+}
+
 /* The joiner has cached the memory that the rival needs, with no event behind it yet. */
 static void join_beside_a_request(struct rival *rival)
 {
@@ -220,4 +269,30 @@ static void join_beside_a_request(struct rival *rival)
 TEST(a_stream_may_join_a_capture_while_its_memory_is_taken)
 {
     at_every_stop(join_beside_a_request);
+}
+
+/* Another thread may hold that lock while it waits for the GPU. */
+TEST(joining_a_capture_does_not_need_the_growth_lock)
+{
+    berth_device *device = open_with(NULL);
+    berth_stream *origin = new_stream(device);
+    berth_stream *joiner = new_stream(device);
+    berth_event *event = NULL;
+    pthread_mutex_t *growth = &device_context(device)->gpu->growth;
+    OK(berth_event_create(device, 0, &event));
+    OK(berth_stream_begin_capture(origin));
+    OK(berth_event_record(event, origin));
+
+    pthread_mutex_lock(growth);
+    OK(berth_event_wait(event, joiner));
+    pthread_mutex_unlock(growth);
+
+    FAILS(berth_stream_synchronize(joiner), UNSUPPORTED, "captur");
+    OK(berth_event_record(event, joiner));
+    OK(berth_event_wait(event, origin));
+    end_and_destroy(origin);
+    berth_event_release(event);
+    berth_stream_release(joiner);
+    berth_stream_release(origin);
+    close_device(device);
 }

@@ -19,7 +19,8 @@ BERTH_API berth_status berth_event_record(berth_event *event, berth_stream *stre
 
 /** Makes later work on @p stream, which may be on any GPU, wait for the event.
  *
- * The host does not wait. NULL is the default stream of the event's device.
+ * The host does not wait. NULL is the default stream of the event's device. An event that was
+ * recorded in a capture makes the stream join that, and it may have joined even if the call fails.
  */
 BERTH_API berth_status berth_event_wait(berth_event *event, berth_stream *stream);
 

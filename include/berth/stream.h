@@ -43,9 +43,9 @@ BERTH_API berth_status berth_stream_synchronize(berth_stream *stream);
 
 /** Begins capturing a graph, in CUDA's relaxed mode.
  *
- * berth follows any capture. But one that other code begins must not begin or end while another
- * thread allocates, frees, trims or synchronizes in the context. This one may, if the stream is
- * non-blocking; and such a stream may join it by berth_event_wait().
+ * If the stream is non-blocking, other threads may meanwhile allocate, free, trim and synchronize
+ * in the context, but not pass this stream to a call. berth also follows a capture that other code
+ * begins or joins, with stricter rules for other threads; see `docs/graphs.md`.
  */
 BERTH_API berth_status berth_stream_begin_capture(berth_stream *stream);
 

@@ -38,6 +38,10 @@ struct context {
     /* Shared by each cuCtxSynchronize(), so that no capture begins. */
     pthread_rwlock_t draining;
 
+    /* Held while a stream enters a capture, and while an alias is marked: that may be of the same
+     * stream, and has a lock of its own. */
+    struct lock entering;
+
     struct lock links_lock;
     struct map links; /* the ID of a context on another GPU -> the verdict on reaching it */
 

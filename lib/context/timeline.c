@@ -59,7 +59,7 @@ static void remove_marks(struct timeline *timeline, unsigned first, unsigned cou
     memcpy(marks + timeline->mark_count, spent, count * sizeof *marks);
 }
 
-static bool record_mark(struct timeline *timeline)
+static bool add_mark(struct timeline *timeline)
 {
     /* No handle names another thread's default stream, but the legacy stream waits for it. */
     CUstream handle = is_another_threads(timeline) ? CU_STREAM_LEGACY : timeline->handle;
@@ -79,6 +79,16 @@ static bool record_mark(struct timeline *timeline)
     timeline->mark_count++;
     timeline->unmarked_bytes = 0;
     return true;
+}
+
+static bool record_mark(struct timeline *timeline)
+{
+    if (likely(!timeline_is_alias(timeline)))
+        return add_mark(timeline);
+    lock_acquire(&timeline->context->entering);
+    bool marked = add_mark(timeline);
+    lock_release(&timeline->context->entering);
+    return marked;
 }
 
 static bool try_to_mark(struct timeline *timeline, bool vouched)
@@ -293,6 +303,7 @@ uint64_t timeline_mark(struct timeline *timeline, bool vouched)
 uint64_t timeline_end_promise(struct timeline *timeline)
 {
     lock_acquire(&timeline->lock);
+    outwait(timeline, &timeline->askers);
     uint64_t ticket = mark_all_work(timeline, false);
     atomic_fetch_sub(&timeline->promises, 1);
     lock_release(&timeline->lock);
@@ -302,6 +313,7 @@ uint64_t timeline_end_promise(struct timeline *timeline)
 void timeline_break_promise(struct timeline *timeline)
 {
     lock_acquire(&timeline->lock);
+    outwait(timeline, &timeline->askers);
     atomic_fetch_sub(&timeline->promises, 1);
     lock_release(&timeline->lock);
 }
@@ -395,8 +407,10 @@ CUresult timeline_enter_capture(struct timeline *timeline, CUevent fork)
     CUstream handle = timeline->handle;
     lock_acquire(&timeline->lock);
     mark_if_owed(timeline, timeline->wanted);
+    lock_acquire(&timeline->context->entering);
     CUresult result = fork ? cu.StreamWaitEvent(handle, fork, 0)
                            : cu.StreamBeginCapture(handle, CU_STREAM_CAPTURE_MODE_RELAXED);
+    lock_release(&timeline->context->entering);
     lock_release(&timeline->lock);
     if (result != CUDA_SUCCESS)
         return result;

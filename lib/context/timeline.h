@@ -51,7 +51,7 @@ struct timeline {
     struct lock lock; /* guards the rest */
     unsigned holders;
     unsigned waiters;  /* threads that are inside the driver with one of its events */
-    unsigned askers;   /* threads that are asking about its capture, and so need its handle */
+    unsigned askers;   /* threads asking about its capture; no hold or promise ends meanwhile */
     pid_t thread;      /* whose default stream it is, until that thread is seen to be gone */
     bool ended;        /* the stream is known to be destroyed */
     uint64_t farewell; /* the mark made when the last holder left; 0 if that failed */
@@ -76,6 +76,11 @@ struct timeline *timeline_get_special(struct context *context, CUstream handle, 
 static inline bool timeline_is_still(const struct timeline *timeline)
 {
     return timeline->id == TIMELINE_STILL;
+}
+
+static inline bool timeline_is_alias(const struct timeline *timeline)
+{
+    return timeline->id >= TIMELINE_ALIAS && timeline->id < TIMELINE_GRAPH;
 }
 
 /* Waits for the work that other contexts still refer to, and orphans its timelines. */
@@ -157,10 +162,10 @@ bool timeline_lead(struct timeline *timeline, uint64_t ticket, const struct time
 /* Waits for a ticket; if it is owed, for the whole context. */
 CUresult timeline_wait(struct timeline *timeline, uint64_t ticket);
 
-/* Makes a stream that is held begin a capture, or join that of the event `fork`, with its work so
- * far marked and no mark under way. Whoever then frees its blocks need not touch the CUgraph, so
- * the capture may end at any time. After a failure none has begun, but a join cannot be undone.
- * Needs a guard. */
+/* Makes the caller's stream begin a capture, or join that of the event `fork`, with its work so far
+ * marked and no mark under way. Whoever then frees its blocks need not touch the CUgraph, so the
+ * capture may end at any time. After a failure none has begun, but a join cannot be undone. Needs a
+ * guard. */
 CUresult timeline_enter_capture(struct timeline *timeline, CUevent fork);
 
 /* Waits for every ticket, after which nothing touches the context or the events again. */

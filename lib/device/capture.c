@@ -1,36 +1,38 @@
 /* Beginning, joining and ending a graph capture. */
 #include "device/stream.h"
 
-berth_status stream_enter_capture(berth_stream *stream, CUevent fork, const char *doing)
+berth_status stream_enter_capture(const berth_stream *stream, CUevent fork, const char *doing)
 {
     struct timeline *timeline = NULL;
-    struct allocator *allocator = &stream->device->allocator;
-    struct guard guard;
-    pthread_rwlock_wrlock(&allocator->context->draining);
-    berth_status status = allocator_enter(allocator, &guard, doing);
-    if (status == BERTH_OK) {
-        status = driver_status(native_check(stream->handle), doing);
-        if (status == BERTH_OK)
-            status = stream_timeline(stream, &timeline);
-        if (status == BERTH_OK) {
-            status = driver_status(timeline_enter_capture(timeline, fork), doing);
-            stream_drop_timeline(stream, timeline);
-        }
-        allocator_leave(allocator, &guard);
-    }
-    pthread_rwlock_unlock(&allocator->context->draining);
-    return status;
+    berth_status status = stream_timeline(stream, &timeline);
+    if (status != BERTH_OK)
+        return status;
+    CUresult result = timeline_enter_capture(timeline, fork);
+    stream_drop_timeline(stream, timeline);
+    return driver_status(result, doing);
 }
 
 berth_status berth_stream_begin_capture(berth_stream *stream)
 {
+    const char *doing = "beginning a capture";
     berth_status status = check_handle(stream);
     if (status != BERTH_OK)
         return status;
     if (native_is_legacy(stream->handle))
         return fail(BERTH_ERROR_UNSUPPORTED,
                     "CUDA's legacy stream cannot capture; use a created stream");
-    return stream_enter_capture(stream, NULL, "beginning a capture");
+    struct allocator *allocator = &stream->device->allocator;
+    struct guard guard;
+    pthread_rwlock_wrlock(&allocator->context->draining);
+    status = allocator_enter(allocator, &guard, doing);
+    if (status == BERTH_OK) {
+        status = driver_status(native_check(stream->handle), doing);
+        if (status == BERTH_OK)
+            status = stream_enter_capture(stream, NULL, doing);
+        allocator_leave(allocator, &guard);
+    }
+    pthread_rwlock_unlock(&allocator->context->draining);
+    return status;
 }
 
 berth_status berth_stream_end_capture(berth_stream *stream, void **cu_graph)

@@ -129,8 +129,10 @@ berth_status berth_event_wait(berth_event *event, berth_stream *stream)
     CUresult result = check_wait(event, stream->handle, &joins);
     if (result == CUDA_SUCCESS && !joins)
         result = cu.StreamWaitEvent(stream->handle, event->handle, 0);
-    status = leave(&guard, result, doing);
-    return joins ? stream_enter_capture(stream, event->handle, doing) : status;
+    status =
+        joins ? stream_enter_capture(stream, event->handle, doing) : driver_status(result, doing);
+    guard_leave(&guard);
+    return status;
 }
 
 berth_status berth_event_query(berth_event *event, int *complete)

@@ -47,8 +47,8 @@ static inline uint64_t stream_ticket(const berth_stream *stream, struct timeline
     return exact || !stream->cache ? timeline_mark(timeline, false) : timeline_ticket(timeline, 0);
 }
 
-/* Begins a capture, or joins that of the event `fork`, safely beside other threads. */
-berth_status stream_enter_capture(berth_stream *stream, CUevent fork, const char *doing);
+/* Begins a capture, or joins that of the event `fork`. Needs a guard. */
+berth_status stream_enter_capture(const berth_stream *stream, CUevent fork, const char *doing);
 
 berth_status stream_courier(berth_device *device, enum courier courier, berth_stream **out);
 
