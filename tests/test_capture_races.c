@@ -194,32 +194,50 @@ TEST(a_capture_and_its_stream_may_end_while_a_block_that_it_used_is_freed)
     at_every_stop(free_used_block);
 }
 
-/* Only the other block's native use lets berth touch the stream. */
-static void free_beside_the_last_promise(struct rival *rival)
+/* Only the native use of a block of `owner` lets berth touch the stream. */
+static void lose_the_last_promise(struct rival *rival, berth_device *owner)
 {
     berth_device *device = rival->device;
     CUstream handle = create_stream_in(berth_device_context(device));
     berth_stream *stream = NULL;
     CUgraph graph = NULL;
-    berth_ptr other = allocate(device, MIB, NULL);
+    berth_ptr other = allocate(owner, MIB, NULL);
     rival->block = allocate(device, MIB, NULL);
     OK(berth_stream_wrap(device, handle, &stream));
     OK(berth_record_use(device, rival->block, stream));
-    OK(berth_record_use_native(device, other, handle));
+    OK(berth_record_use_native(owner, other, handle));
     OK(berth_stream_begin_capture(stream));
     berth_stream_release(stream);
 
     start_rival(rival);
     CU(cuda.StreamEndCapture(handle, &graph));
     CU(cuda.GraphDestroy(graph));
-    OK(berth_free(device, other));
+    if (owner == device)
+        OK(berth_free(owner, other));
+    else
+        berth_device_release(owner);
     CU(cuda.StreamDestroy(handle));
     finish_rival(rival);
 }
 
+static void free_the_last_promise(struct rival *rival)
+{
+    lose_the_last_promise(rival, rival->device);
+}
+
 TEST(a_native_stream_may_be_destroyed_once_its_last_block_is_freed)
 {
-    at_every_stop(free_beside_the_last_promise);
+    at_every_stop(free_the_last_promise);
+}
+
+static void release_the_last_promise(struct rival *rival)
+{
+    lose_the_last_promise(rival, open_with("overhead=none"));
+}
+
+TEST(a_native_stream_may_be_destroyed_once_its_last_blocks_device_is_released)
+{
+    at_every_stop(release_the_last_promise);
 }
 
 static void begin_beside_an_old_alias(struct rival *rival)
