@@ -4,6 +4,7 @@
 #ifndef CLI_JSON_H
 #define CLI_JSON_H
 
+#include "base/size.h"
 #include "reading.h"
 
 #include <stdio.h>
