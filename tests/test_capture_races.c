@@ -12,12 +12,14 @@
 
 enum {
     LONGEST_STOP = 50, /* milliseconds; the rival may hold a lock that the other thread needs */
+    MOST_WAITS = 5000,
 };
 
 static struct driver real;
 static _Thread_local bool is_rival;
 static _Thread_local unsigned calls_to_pass;
 static atomic_bool has_stopped, has_finished, may_go_on, has_touched_a_graph;
+static atomic_bool is_beginning; /* so the graph cannot go, whoever touches it */
 
 static void stop_if_due(void)
 {
@@ -45,7 +47,7 @@ static CUresult get_capture(CUstream stream, CUstreamCaptureStatus *status, cuui
 
 static CUresult retain_object(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
 {
-    if (is_rival)
+    if (is_rival && !is_beginning)
         has_touched_a_graph = true;
     return real.GraphRetainUserObject(graph, object, count, flags);
 }
@@ -248,7 +250,9 @@ static void begin_beside_an_old_alias(struct rival *rival)
     end_and_destroy(stream);
 
     start_rival(rival);
+    is_beginning = true;
     OK(berth_stream_begin_capture(stream));
+    is_beginning = false;
     finish_rival(rival);
 
     OK(berth_device_trim(rival->device, 0));
@@ -312,5 +316,46 @@ TEST(joining_a_capture_does_not_need_the_growth_lock)
     berth_event_release(event);
     berth_stream_release(joiner);
     berth_stream_release(origin);
+    close_device(device);
+}
+
+static atomic_uint waits;
+
+/* Each wait lasts until the next has begun, so the device is never without one. */
+static CUresult wait_in_relay(void)
+{
+    unsigned turn = ++waits;
+    for (int i = 0; i < LONGEST_STOP && waits == turn; i++)
+        usleep(1000);
+    return real.CtxSynchronize();
+}
+
+static void *keep_waiting(void *device)
+{
+    while (!may_go_on && waits < MOST_WAITS)
+        (void)berth_device_synchronize(device); /* refused once the capture has begun */
+    return NULL;
+}
+
+TEST(a_run_of_waits_for_the_device_does_not_keep_a_capture_from_beginning)
+{
+    interpose();
+    berth_device *device = open_with(NULL);
+    berth_stream *stream = new_stream(device);
+    pthread_t threads[2];
+    cu.CtxSynchronize = wait_in_relay;
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, keep_waiting, device), 0);
+    while (waits < COUNT_OF(threads))
+        sched_yield();
+
+    OK(berth_stream_begin_capture(stream));
+    may_go_on = true;
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_in_range(waits, 0, MOST_WAITS - 1);
+
+    end_and_destroy(stream);
+    berth_stream_release(stream);
     close_device(device);
 }

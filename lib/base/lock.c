@@ -42,3 +42,12 @@ void lock_contend(struct lock *lock)
     while (atomic_load_explicit(&lock->held, memory_order_relaxed) ||
            atomic_exchange_explicit(&lock->held, true, memory_order_acquire));
 }
+
+void rwlock_init_writers_first(pthread_rwlock_t *lock)
+{
+    pthread_rwlockattr_t kind;
+    pthread_rwlockattr_init(&kind);
+    pthread_rwlockattr_setkind_np(&kind, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(lock, &kind);
+    pthread_rwlockattr_destroy(&kind);
+}

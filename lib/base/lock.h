@@ -7,6 +7,7 @@
 
 #include "base/compiler.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 struct lock {
@@ -25,5 +26,8 @@ static ALWAYS_INLINE void lock_release(struct lock *lock)
 {
     atomic_store_explicit(&lock->held, false, memory_order_release);
 }
+
+/* By default, readers that overlap keep a writer out for ever. No thread may read twice at once. */
+void rwlock_init_writers_first(pthread_rwlock_t *lock);
 
 #endif

@@ -66,7 +66,7 @@ static berth_status adopt(struct gpu *gpu, CUcontext handle, enum context_kind k
         .stack = DEFAULT_STACK_BYTES,
     };
     pthread_mutex_init(&context->timelines_lock, NULL);
-    pthread_rwlock_init(&context->draining, NULL);
+    rwlock_init_writers_first(&context->draining);
     list_init(&context->timelines);
     list_append(&gpu->contexts, &context->link);
     gpu->primary_holds += kind == CONTEXT_PRIMARY;

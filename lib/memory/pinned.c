@@ -1,5 +1,6 @@
 #include "memory/pinned.h"
 
+#include "base/lock.h"
 #include "context/guard.h"
 
 void pinned_init(struct pinned *pinned, uint64_t quota, uint64_t max_cache)
@@ -8,13 +9,7 @@ void pinned_init(struct pinned *pinned, uint64_t quota, uint64_t max_cache)
     pinned->max_cache = max_cache;
     pthread_mutex_init(&pinned->growth, NULL);
     stock_init(&pinned->stock, NULL, quota != UNLIMITED);
-
-    /* By default, a run of copies could keep a waiting request out for ever. */
-    pthread_rwlockattr_t kind;
-    pthread_rwlockattr_init(&kind);
-    pthread_rwlockattr_setkind_np(&kind, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&pinned->loans, &kind);
-    pthread_rwlockattr_destroy(&kind);
+    rwlock_init_writers_first(&pinned->loans);
 }
 
 void pinned_destroy(struct pinned *pinned, bool alive)
