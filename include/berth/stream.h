@@ -43,9 +43,12 @@ BERTH_API berth_status berth_stream_synchronize(berth_stream *stream);
 
 /** Begins capturing a graph, in CUDA's relaxed mode.
  *
- * If the stream is non-blocking, other threads may meanwhile allocate, free, trim and synchronize
- * in the context, but not pass this stream to a call. berth also follows a capture that other code
- * begins or joins, with stricter rules for other threads; see `docs/graphs.md`.
+ * If the stream is non-blocking and was not wrapped during a capture, other threads may meanwhile
+ * allocate, free, trim and synchronize in the context, but not pass this stream to a call. It first
+ * waits for the calls of berth_device_synchronize() that are under way.
+ *
+ * berth also follows a capture that other code begins or joins, with stricter rules for other
+ * threads; see `docs/graphs.md`.
  */
 BERTH_API berth_status berth_stream_begin_capture(berth_stream *stream);
 
